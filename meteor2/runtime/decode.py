@@ -18,6 +18,7 @@ from meteor2.spec.heads import MODES, TIMES_S, kind_of, tensor_name
 _RISK_CELL_M, RISK_REACH_M = 0.4, 25.6
 # Poses jitter at a standstill, so a slightly negative speed is not reversing.
 _STANDSTILL_MPS = -0.5
+_PARABOLA = np.vander(TIMES_S, 3) @ np.linalg.pinv(np.vander(TIMES_S, 3))
 
 
 def usable_speed(speed_mps: float | None) -> float | None:
@@ -86,8 +87,16 @@ class Decoder:
         )
 
 
+def _unrounded(plan: Tensor) -> np.ndarray:
+    """[modes, times, 2]. Rounding to int8 kinks a path, and a controller follows the kinks. So
+    each value moves towards the parabola through its six, by no more than rounding moved it."""
+    values = plan.real().reshape(MODES, len(TIMES_S), 2)
+    most = 0.0 if plan.stored.dtype.kind == "f" else plan.scale / 2
+    return values + (_PARABOLA @ values - values).clip(-most, most)
+
+
 def _plan(tensors: Tensors, speed_mps: float, command: str | None) -> Plan:
-    acceleration = tensors["plan"].real().reshape(MODES, len(TIMES_S), 2)
+    acceleration = _unrounded(tensors["plan"])
     time_s = TIMES_S[:, None]
     paths_m = time_s * (speed_mps, 0.0) + acceleration * time_s**2 / 2
     logits = tensors["plan_logits"].real().ravel()
