@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dev,openvino,tflite,tvm,vela
 
-.PHONY: demo test
+.PHONY: demo test check-install
 
 demo: .venv/.base
 	$(BIN)/meteor2 export --target onnxruntime --checkpoint demo --out out/demo
@@ -16,6 +16,11 @@ test: .venv/.all
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Before a release. It needs Python 3.11 and 3.12, and about 20 GB.
+check-install: .venv/.all
+	$(BIN)/pip install --quiet uv
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest tests/install_check.py
 
 .venv/.base: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv

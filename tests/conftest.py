@@ -1,4 +1,5 @@
 import os
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +20,16 @@ def own_label_cache(tmp_path_factory):
         patch.setenv("HF_HOME", os.environ.get("HF_HOME") or str(cache / "huggingface"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    """Emptied once its test has passed. The folder stays, so that no later test gets its name."""
+    failed_before = request.session.testsfailed
+    yield tmp_path
+    if request.session.testsfailed == failed_before:
+        shutil.rmtree(tmp_path, ignore_errors=True)
+        tmp_path.mkdir(exist_ok=True)
 
 
 @pytest.fixture(scope="session")
