@@ -102,7 +102,7 @@ def first_that_fits(
     last: Refused | None = None
     for lift, split in _forms(choice.lifts, request.split):
         name = f"{lift}, split" if split and not request.split else lift
-        if name in passed_over or (name != lift and not prepare(lift).network.lift.operators):
+        if name in passed_over or (name != lift and not prepare(lift).network.lift.splits):
             continue
         record = replace(choice, passed_over=passed_over).to_dict(lift)
         if name != lift:

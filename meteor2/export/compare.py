@@ -105,7 +105,7 @@ def compare_lifts(
 
 def _cell(blank: Cell, prepared: Prepared, profile: Profile, compile: bool) -> Cell:
     """In one graph if the target takes that, or else split."""
-    can_split = bool(prepared.network.lift.operators)
+    can_split = prepared.network.lift.splits
     notes = []
     if profile.always_split and can_split:
         notes.append("the profile splits every Cartesian lift")

@@ -141,7 +141,7 @@ def write_bundle(
     table = network.lift.table() if request.split and lifts else None
     fit = fitted(prepared.graph, profile, request.precision, split=table is not None)
     if not fit.coverage.passed:
-        raise refusal(fit.coverage, can_split=bool(network.lift.operators) and table is None)
+        raise refusal(fit.coverage, can_split=network.lift.splits and table is None)
     calibration = None
     if request.precision != "fp32":
         progress(f"calibrating on {len(prepared.samples.calibration)} {prepared.samples.source}")
@@ -229,7 +229,7 @@ def _compiled(
 ) -> Compiled:
     (folder / PORTABLE_GRAPHS[name]).write_bytes(graph.SerializeToString())
     toolchain, profile = request.toolchain, request.profile
-    can_split = bool(prepared.network.lift.operators) and name == "model"
+    can_split = prepared.network.lift.splits and name == "model"
     if calibration and request.precision == "int8":
         graph = quantize(graph, calibration, toolchain.spelling)
         # Some rules are about quantization itself, which the float graph could not show.

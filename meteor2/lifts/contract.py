@@ -19,6 +19,9 @@ class Lift(nn.Module, ABC):
 
     operators: ClassVar[frozenset[str]] = frozenset()
     """The ONNX operators that it may use beyond `conv-only`."""
+    splits: ClassVar[bool] = False
+    """Whether `--split` can leave it to the host: it has a `table`, and a stage that reads it in
+    `meteor2.runtime.host_lift`."""
     takes_weights_of: ClassVar[frozenset[str]] = frozenset()
     """Other lifts whose checkpoints it can stand in for, with no training."""
 
@@ -45,5 +48,5 @@ class Lift(nn.Module, ABC):
         """Whether it has learnt weights that hold for this camera geometry alone."""
 
     def table(self) -> dict[str, np.ndarray] | None:
-        """What the host needs to run it in a split export. None if it is `conv-only` itself."""
+        """What the host needs to run it in a split export. None unless it `splits`."""
         return None

@@ -24,6 +24,7 @@ class IpmLift(Lift):
     operators = frozenset(
         {"GridSample", "Gather", "Softmax", "Mul", "Div", "ReduceSum", "Reshape", "Transpose"}
     )
+    splits = True
 
     def __init__(self, layout: Layout, channels: int, structure: None = None) -> None:
         super().__init__(layout, channels)

@@ -16,6 +16,7 @@ from meteor2.runtime.host_lift import LowRankStage
 
 class LowRankLift(Lift):
     operators = frozenset({"MatMul", "Reshape", "Transpose", "Slice", "Pad"})
+    splits = True
     takes_weights_of = frozenset({"ipm"})
 
     def __init__(self, layout: Layout, channels: int, structure: Any = None) -> None:
