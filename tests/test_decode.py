@@ -1,11 +1,16 @@
+import pickle
+
 import numpy as np
 import pytest
+from scipy.ndimage import maximum_filter
 
 from meteor2 import CheckFailed, InputError, load_rig
 from meteor2.model.config import load_config
 from meteor2.model.network import layout_for
 from meteor2.runtime.box_decode import MAX_BOXES
 from meteor2.runtime.decode import Decoder
+from meteor2.runtime.logits import best_plane, planes_of
+from meteor2.runtime.peaks import PeakFinder, first_of_each
 from meteor2.runtime.tensors import Tensor
 from meteor2.spec.heads import HEADS
 from meteor2.spec.manifest import TensorInfo
@@ -119,6 +124,48 @@ def test_a_lane_border_falls_between_cells(dtype):
     arrays["lanes.far"] = logits.astype(dtype)
     wanted = np.where(layout.area.centres()[50, :, 1] < 1.0, 1, 2)
     np.testing.assert_array_equal(decode(5.0).lanes.values[50], wanted)
+
+
+@pytest.mark.parametrize(("lift", "rig"), [("polar", "nuscenes"), ("ipm", "front")])
+def test_lanes_read_cell_by_cell_are_the_whole_maps_and_a_result_pickles(lift, rig):
+    _, arrays, decode = blank(lift, rig)
+    random = np.random.default_rng(0)
+    for name in (name for name in arrays if name.startswith(("lanes", "depth"))):
+        arrays[name] = random.integers(0, 6, arrays[name].shape, np.uint8)
+    sent = pickle.loads(pickle.dumps(decode(5.0)))
+    assert len(np.unique(sent.lanes.values)) == 9 and type(sent.cameras) is dict
+    for shape in [(0,), (1,), (2, 3, 111), (40_000,)]:
+        cells = random.integers(0, sent.lanes.values.size, shape)
+        np.testing.assert_array_equal(decode(5.0).lanes.take(cells), sent.lanes.values.take(cells))
+    np.testing.assert_equal(decode(5.0).maps(), sent.maps())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "float16", "float32"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_the_best_class_is_numpys_with_ties_too(dtype, order):
+    for shape in [(7, 11, 48), (5, 3, 1), (0, 16, 10)]:
+        logits = np.random.default_rng(0).integers(-3, 3, shape).astype(dtype, order)
+        np.testing.assert_array_equal(best_plane(planes_of(logits)), logits.argmax(axis=-1))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16"])
+@pytest.mark.parametrize("zero_step", [0, 130, 255, 300])
+def test_peaks_of_stored_values_are_those_of_the_logits(dtype, zero_step):
+    """A zero point at either end puts every value above the threshold, or none."""
+    random, start = np.random.default_rng(0), np.iinfo(dtype).min
+    stored = (random.integers(0, 256, (3, 19, 23)) + start).astype(dtype).transpose(1, 2, 0)
+    heat, shown = Tensor(stored, 0.05, start + zero_step), random.random((19, 23)) < 0.8
+    before, logits = stored.copy(), np.where(shown[..., None], heat.real(), -np.inf)
+    wanted = (logits == maximum_filter(logits, (3, 3, 1))) & (1 / (1 + np.exp(-logits)) > 0.3)
+    *at, score = PeakFinder(10_000, shown)(heat, 0.3)
+    assert sorted(zip(*at, strict=True)) == list(zip(*np.nonzero(wanted), strict=True))
+    np.testing.assert_allclose(score, np.sort(1 / (1 + np.exp(-logits[wanted])))[::-1], atol=1e-6)
+    np.testing.assert_array_equal(stored, before)
+
+
+def test_a_dropped_twin_drops_nothing_else():
+    chain = np.abs(np.subtract.outer(np.arange(70), np.arange(70))) <= 1
+    assert first_of_each(chain).tolist() == [True, False] * 35
 
 
 def test_a_task_that_was_left_out_is_none():

@@ -113,8 +113,9 @@ def _frame_row(record: dict[str, Any]) -> tuple[object, ...]:
 
 def _print_latency(latency: dict[str, Any]) -> None:
     columns = "median", "p95", "p99"
-    steps = "preprocess", "inference", "decode", "total"
-    rows = ((step, *(f"{latency[f'{step}_ms'][key]:.2f}" for key in columns)) for step in steps)
+    steps = {step: f"{step}_ms" for step in ("preprocess", "inference", "decode", "total")}
+    steps["reading every map adds"] = "on_demand_ms"
+    rows = ((step, *(f"{latency[key][c]:.2f}" for c in columns)) for step, key in steps.items())
     print_table(("ms", *columns), rows)
     typer.echo(
         f"measured on {latency['machine']}: {latency['backend']}, {latency.get('precision')}, "

@@ -1,12 +1,14 @@
-"""From the network's tensors to metres. Sigmoid, softmax, argmax and peak finding live here."""
+"""From the network's tensors to metres, classes and probabilities."""
+
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from meteor2.geometry.layout import Layout
 from meteor2.geometry.view import View
-from meteor2.runtime.box_decode import MIN_SCORE, GroundBoxes, Tensors, image_boxes, sigmoid
-from meteor2.runtime.host_lift import softmax
-from meteor2.runtime.lane_map import LaneMap
+from meteor2.runtime.box_decode import MIN_SCORE, GroundBoxes, Tensors, image_boxes
+from meteor2.runtime.lane_map import LaneMap, Lanes
+from meteor2.runtime.logits import best_plane, planes_of, sigmoid, softmax
 from meteor2.runtime.occupancy import Surroundings
 from meteor2.runtime.perception import CameraOutputs, Perception, Plan, Raster
 from meteor2.runtime.tensors import Tensor
@@ -55,7 +57,7 @@ class Decoder:
             light=None if light is None else classes.LIGHTS[light.argmax()],
             light_score=0.0 if light is None else float(light.max()),
             plan=None if speed_mps is None else _plan(tensors, speed_mps, command),
-            cameras={view.name: self._camera(tensors, view) for view in self.layout.views},
+            cameras=_Cameras(tensors, self.layout.views, self._min_score),
             occupancy=self._around.occupancy(tensors) if "occupancy" in tasks else None,
             flow=self._around.flow(tensors) if "flow" in tasks else None,
             obstacles=self._around.obstacles(tensors, self._min_score)
@@ -64,8 +66,7 @@ class Decoder:
         )
 
     def _lanes(self, tensors: Tensors) -> Raster:
-        logits = [each.stored for each in self._on_sheets(tensors, "lanes")]
-        return Raster(self.layout.area, self._lane_map(logits))
+        return Lanes(self._lane_map, [each.stored for each in self._on_sheets(tensors, "lanes")])
 
     def _risk(self, tensors: Tensors) -> Raster:
         cells = [sigmoid(each.real()).ravel() for each in self._on_sheets(tensors, "risk")]
@@ -75,7 +76,30 @@ class Decoder:
     def _on_sheets(self, tensors: Tensors, head: str) -> list[Tensor]:
         return [tensors[tensor_name(head, sheet.name)] for sheet in self.layout.sheets]
 
-    def _camera(self, tensors: Tensors, view: View) -> CameraOutputs:
+
+class _Cameras(Mapping[str, CameraOutputs]):
+    """Driving needs none of these, so each is decoded when it is first read."""
+
+    def __init__(self, tensors: Tensors, views: tuple[View, ...], min_score: float) -> None:
+        self._tensors, self._min_score = tensors, min_score
+        self._views = {view.name: view for view in views}
+        self._decoded: dict[str, CameraOutputs] = {}
+
+    def __getitem__(self, name: str) -> CameraOutputs:
+        if name not in self._decoded:
+            self._decoded[name] = self._decode(self._tensors, self._views[name])
+        return self._decoded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._views)
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return dict, (dict(self),)
+
+    def _decode(self, tensors: Tensors, view: View) -> CameraOutputs:
         depth, segmentation, heat = (
             tensors.get(tensor_name(head, view.name))
             for head in ("depth", "segmentation", "image_heat")
@@ -109,4 +133,4 @@ def _plan(tensors: Tensors, speed_mps: float, command: str | None) -> Plan:
 
 
 def _argmax(tensor: Tensor) -> np.ndarray:
-    return tensor.stored.argmax(axis=-1).astype(np.uint8)
+    return best_plane(planes_of(tensor.stored))

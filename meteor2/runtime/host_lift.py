@@ -10,6 +10,7 @@ import numpy as np
 from meteor2.geometry import two_pass
 from meteor2.geometry.layout import Layout
 from meteor2.geometry.taps import GATE_FLOOR, TapTable, atlas_shape
+from meteor2.runtime.logits import softmax
 from meteor2.runtime.tensors import Tensor
 from meteor2.spec.heads import BEV, CONTEXT, DEPTH_BINS_M, tensor_name
 
@@ -116,12 +117,6 @@ class LowRankStage:
             cells = two_pass.apply(plan, rays, self._matrices, np.transpose, np.concatenate)
             lifted[tensor_name(BEV, sheet.name)] = Tensor(cells[0].transpose(1, 2, 0))
         return lifted
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Over the last axis."""
-    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
 
 
 STAGES: dict[str, type[Stage]] = {"ipm": IpmStage, "lowrank": LowRankStage}

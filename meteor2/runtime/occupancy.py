@@ -5,7 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from meteor2.geometry.layout import Layout
-from meteor2.runtime.box_decode import MAX_BOXES, Tensors, first_of_each, peaks, turned
+from meteor2.runtime.box_decode import MAX_BOXES, MAX_PEAKS, Tensors, turned
+from meteor2.runtime.logits import best_plane, planes_of
+from meteor2.runtime.peaks import PeakFinder, first_of_each
 from meteor2.runtime.perception import Obstacle, Raster
 from meteor2.spec import classes, heads
 from meteor2.spec.grid import Grid
@@ -35,11 +37,11 @@ class Surroundings:
 
     def occupancy(self, tensors: Tensors) -> Raster:
         shape = -1, heads.VOXEL_LEVELS, len(classes.OCCUPANCY)
-        cells = [
-            tensors[tensor_name("occupancy", sheet.name)].stored[used].reshape(shape).argmax(-1)
+        logits = (
+            tensors[tensor_name("occupancy", sheet.name)].stored[used].reshape(shape)
             for sheet, used in zip(self._layout.sheets, self._cells[0], strict=True)
-        ]
-        return self._raster(cells, UNSEEN, np.uint8)
+        )
+        return self._raster([best_plane(planes_of(each)) for each in logits], UNSEEN, np.uint8)
 
     def flow(self, tensors: Tensors) -> Raster:
         cells = [
@@ -53,17 +55,15 @@ class Surroundings:
 
     def obstacles(self, tensors: Tensors, min_score: float) -> list[Obstacle]:
         scores, places = [], []
-        for sheet, shown in zip(self._layout.sheets, self._shown, strict=True):
-            heat = np.where(
-                shown, tensors[tensor_name("obstacle_heat", sheet.name)].real(), -np.inf
-            )
-            row, column, _, score = peaks(heat, min_score, sheet.cells.size_m)
+        for sheet, peaks in zip(self._layout.sheets, self._peaks, strict=True):
+            heat = tensors[tensor_name("obstacle_heat", sheet.name)]
+            row, column, _, score = peaks(heat, min_score)
             offset = tensors[tensor_name("obstacle_offset", sheet.name)].real((row, column))
             cells, at = sheet.cells, (row, column)
             places.append(cells.xy_m[at] + turned(offset * cells.size_m[at], cells.heading_rad[at]))
             scores.append(score)
         score = np.concatenate(scores)
-        order = np.argsort(-score, kind="stable")[: 2 * MAX_BOXES]
+        order = np.argsort(-score, kind="stable")[:MAX_PEAKS]
         score, xy_m = score[order], np.concatenate(places)[order]
         # The further one is, the less sure its place.
         reach_m = _SAME_OBSTACLE_M + 0.03 * np.linalg.norm(xy_m, axis=-1)
@@ -71,8 +71,9 @@ class Surroundings:
         return [Obstacle(float(score[n]), xy_m[n]) for n in np.flatnonzero(kept)[:MAX_BOXES]]
 
     @cached_property
-    def _shown(self) -> list[np.ndarray]:
-        return [self._layout.sees(sheet.cells.xy_m)[..., None] for sheet in self._layout.sheets]
+    def _peaks(self) -> list[PeakFinder]:
+        cells = (sheet.cells for sheet in self._layout.sheets)
+        return [PeakFinder(MAX_PEAKS, self._layout.sees(each.xy_m), each.size_m) for each in cells]
 
     @cached_property
     def _cells(self) -> tuple[list[tuple[np.ndarray, ...]], np.ndarray]:
@@ -88,5 +89,5 @@ class Surroundings:
         return used, order[:-1].reshape(self.grid.shape)
 
     def _raster(self, cells: list[np.ndarray], unseen: float, dtype: type) -> Raster:
-        first = np.full((1, cells[0].shape[1]), unseen)
-        return Raster(self.grid, np.concatenate([first, *cells]).astype(dtype)[self._cells[1]])
+        values = np.concatenate([np.full((1, cells[0].shape[1]), unseen, dtype), *cells])
+        return Raster(self.grid, values.astype(dtype, copy=False).take(self._cells[1], axis=0))

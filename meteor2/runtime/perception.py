@@ -1,8 +1,10 @@
 """What one frame decodes to. Positions are in the ego frame: x forward, y left, in metres.
 
 A task that had no labels in training is left out of the network, and its fields are None.
+The lane map and each camera's outputs are decoded when they are first read.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +59,10 @@ class Raster:
     grid: Grid
     values: np.ndarray
 
+    def take(self, cells: np.ndarray) -> np.ndarray:
+        """The values of a [rows, columns] map at these cells, which are counted row by row."""
+        return self.values.take(cells)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -86,7 +92,7 @@ class Perception:
     light_score: float
     plan: Plan | None
     """None without a speed, or with one that the network does not take."""
-    cameras: dict[str, CameraOutputs]
+    cameras: Mapping[str, CameraOutputs]
     verdict: Verdict | None = None
     """The guardrail's, with the path to follow. None only where it was turned off."""
     occupancy: Raster | None = None

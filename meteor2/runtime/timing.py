@@ -4,6 +4,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import cv2
@@ -37,37 +38,39 @@ def statistics(times_ms: Sequence[float] | np.ndarray) -> dict[str, float]:
 
 def race(contenders: Mapping[str, Callable[[], object]], runs: int) -> dict[str, dict[str, float]]:
     """Time the calls in turn, round after round, so that a busy machine slows them alike."""
+    return {name: statistics(each) for name, each in _rounds_ms(contenders, runs).items()}
+
+
+def _rounds_ms(calls: Mapping[str, Callable[[], object]], runs: int) -> dict[str, np.ndarray]:
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"runs must be 1 to {MAX_RUNS}, not {runs}")
-    times_ms = np.empty((_WARM_UP_RUNS + runs, len(contenders)))
+    times_ms = np.empty((_WARM_UP_RUNS + runs, len(calls)))
     for row in times_ms:
-        for column, call in enumerate(contenders.values()):
+        for column, call in enumerate(calls.values()):
             start = time.perf_counter()
             call()
             row[column] = (time.perf_counter() - start) * 1000
-    kept = times_ms[_WARM_UP_RUNS:]
-    return dict(
-        zip([*contenders, "total_ms"], map(statistics, [*kept.T, kept.sum(1)]), strict=True)
-    )
+    return dict(zip(calls, times_ms[_WARM_UP_RUNS:].T, strict=True))
 
 
-def stages(model: Model, frames: Sequence[Frame]) -> dict[str, Callable[[], object]]:
-    """One frame's three steps, to be called in order. Each round takes the next frame."""
-    state: dict[str, Any] = {"round": -1}
-    decode = model.decode
+def _steps(model: Model, frames: Sequence[Frame]) -> dict[str, Callable[[], object]]:
+    """To be called in order. Each round takes the next frame."""
+    state: dict[str, Any] = {}
+    decode, turns = model.decode, cycle(frames)
 
     def preprocess() -> None:
-        state["round"] += 1
-        state["frame"] = frames[state["round"] % len(frames)]
+        state["frame"] = next(turns)
         state["inputs"] = model.preprocess(state["frame"])
 
     def decode_and_guard() -> None:
-        model.judge(state["frame"], decode(state["outputs"], state["frame"].speed_mps))
+        state["perception"] = decode(state["outputs"], state["frame"].speed_mps)
+        model.judge(state["frame"], state["perception"])
 
     return {
         "preprocess_ms": preprocess,
         "inference_ms": lambda: state.update(outputs=model.infer(state["inputs"])),
         "decode_ms": decode_and_guard,
+        "on_demand_ms": lambda: state["perception"].maps(),
     }
 
 
@@ -82,10 +85,12 @@ def opencv_threads(threads: int) -> Iterator[None]:
 
 
 def measure(model: Model, frames: Sequence[Frame], runs: int) -> dict[str, Any]:
+    """`total_ms` is `model(frame)`. `on_demand_ms` is what reading all of its result adds."""
     with opencv_threads(model.threads):
-        times = race(stages(model, frames), runs)
+        times = _rounds_ms(_steps(model, frames), runs)
+    times["total_ms"] = times["preprocess_ms"] + times["inference_ms"] + times["decode_ms"]
     manifest = model.manifest
-    return times | {
+    return {name: statistics(each) for name, each in times.items()} | {
         "evidence": "measured",
         "machine": machine(),
         "backend": manifest.backend,

@@ -144,7 +144,7 @@ class MapPanel:
 def _light_stop_line(coloured: np.ndarray, lanes: Raster, course: Course, light: str) -> None:
     """Give the first stop line on the course its light's colour."""
     index, inside = cells_at(lanes.grid, course.at(np.arange(0, 50, lanes.grid.cell_m / 2))[0])
-    if len(crossed := index[inside & (lanes.values.take(index) == _STOP_LINE)]):
+    if len(crossed := index[inside & (lanes.take(index) == _STOP_LINE)]):
         row, column = divmod(int(crossed[0]), lanes.values.shape[1])
         cv2.floodFill(coloured, None, (column, row), paint.LAMPS[light], flags=8)
 

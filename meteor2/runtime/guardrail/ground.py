@@ -55,11 +55,11 @@ class Ground:
 
     def classes_at(self, points: np.ndarray) -> np.ndarray:
         index, known = cells_at(self._lanes.grid, points)
-        classes = self._lanes.values.take(index)
+        classes = self._lanes.take(index)
         if self._seen is not None:
             same = self._seen.grid == self._lanes.grid
             index, covered = (index, known) if same else cells_at(self._seen.grid, points)
-            known = known & ((classes > 0) | (covered & self._seen.values.take(index)))
+            known = known & ((classes > 0) | (covered & self._seen.take(index)))
         return np.where(known, classes, UNSEEN)
 
     def drivable(self, course: Course) -> Outcome:
