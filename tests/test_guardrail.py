@@ -87,6 +87,25 @@ def test_crossing_traffic_counts_only_when_it_is_there_at_the_same_time():
     assert judge(scene(arc(10), boxes=[has_gone, agent(12, 0, speed=10)]), 10).status == "pass"
 
 
+def test_a_full_list_of_boxes_may_have_lost_one_so_it_can_veto_but_not_pass():
+    crowd = [agent(n, 12) for n in range(100)]
+    assert judge(scene(arc(10), boxes=crowd[1:]), 10).status == "pass"
+    verdict = judge(scene(arc(10), boxes=crowd), 10)
+    assert (verdict.status, verdict.reasons) == ("unchecked", ("only the best 100 boxes are kept",))
+    assert judge(scene(arc(10), boxes=[*crowd[1:], agent(20, 0)]), 10).status == "veto"
+
+
+@pytest.mark.parametrize("position_m", [(6.4, 0.0, 2.6), (3.0, -1.5, 2.4), (-3.0, 0.0, 2.8)])
+def test_nothing_passes_for_a_bus_that_is_taken_for_the_default_car(position_m):
+    rig = meteor2.Rig((replace(meteor2.load_rig("front").front, position_m=position_m),))
+    views = views_of(rig, (108, 192), True)
+    guardrail = Guardrail(layout=Layout(views, (PolarSheet.below_horizon(views[0], 4),), AREA))
+    (reason,) = guardrail(scene(arc(10)), 10).reasons
+    assert reason.startswith("camera 'front' is off the vehicle")
+    guardrail.vehicle = Vehicle.parse("10,2.55,3.2,5")
+    assert guardrail(scene(arc(10)), 10).status == "pass"
+
+
 def test_the_footprint_is_the_vehicles():
     parked = scene(arc(10), boxes=[agent(20, -2.3)])
     assert judge(parked, 10).status == "pass"

@@ -114,11 +114,25 @@ def test_run_shows_each_verdict_and_untrained_weights_never_pass(exported, image
     assert run(*words, "--vehicle", "big").exit_code == 2
 
 
+def test_a_damaged_count_of_frames_costs_nothing_and_claims_no_other_file(exported, images):
+    out = images.with_name("out")
+    words = exported("onnxruntime")[0], images, "--threads", 1, "--out", out
+    assert run(*words).exit_code == 0
+    summary = json.loads((out / "run.json").read_text()) | {"frames": 10**15}
+    (out / "run.json").write_text(json.dumps(summary))
+    (out / "maps" / "7.npz").touch()
+    assert "holds other files, such as maps/7.npz" in run(*words).stderr
+    (out / "maps" / "7.npz").unlink()
+    assert run(*words).exit_code == 0
+
+
 def test_the_bundles_own_runner_gives_verdicts_too(exported, images):
     runner = exported("onnxruntime")[0] / "run.py"
     words = "infer", images, "--speed", "8", "--vehicle", "5,2,1,3", "--threads", "1"
     result = subprocess.run([sys.executable, runner, *words], capture_output=True, check=True)
-    assert json.loads(result.stdout)["verdicts"] == {"pass": 0, "veto": 2, "unchecked": 2}
+    summary = json.loads(result.stdout)
+    assert summary["verdicts"] == {"pass": 0, "veto": 2, "unchecked": 2}
+    assert summary["vehicle"]["length_m"] == 5
 
 
 def test_a_nan_output_is_a_veto_and_fails_the_run(exported, images, monkeypatch):

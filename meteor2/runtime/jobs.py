@@ -72,6 +72,7 @@ def run_recording(
         "frames": len(recording),
         "planned": 0,
         "verdicts": dict.fromkeys(STATUSES, 0),
+        "vehicle": asdict(model.guardrail.vehicle),
         "grids": {},
         "notes": recording.notes,
     }
@@ -123,6 +124,8 @@ def _result_files(folder: Path) -> Collection[str]:
     try:
         summary = json.loads((folder / _SUMMARY).read_bytes())
         frames = summary["frames"] if summary["digest"] else 0
-        return {_SUMMARY, _FRAMES, *map(_maps_file, range(frames)), *summary.get("beside", ())}
+        numbers = (int(file.stem) for file in folder.glob("maps/*.npz") if file.stem.isdecimal())
+        maps = (_maps_file(number) for number in numbers if number < frames)
+        return {_SUMMARY, _FRAMES, *maps, *summary.get("beside", ())}
     except (OSError, ValueError, KeyError, TypeError):
         return ()

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from meteor2.geometry.layout import Layout
+from meteor2.runtime.box_decode import MAX_BOXES
 from meteor2.runtime.decode import usable_speed
 from meteor2.runtime.guardrail.collision import Tracks
 from meteor2.runtime.guardrail.course import Course, as_complex, feasibility
@@ -38,6 +39,7 @@ class Guardrail:
     ) -> None:
         self.vehicle, self.trained = vehicle or Vehicle(), trained
         self._seen = seen_ground(layout) if layout else None
+        self._cameras = layout.rig.cameras if layout else ()
 
     def __call__(
         self,
@@ -106,6 +108,8 @@ class Guardrail:
             yield Outcome("veto", "the light's score is a NaN or an infinity")
         if not self.trained:
             yield Outcome("unchecked", "the weights are untrained")
+        if off := [c.name for c in self._cameras if not self.vehicle.carries(*c.position_m[:2])]:
+            yield Outcome("unchecked", f"camera '{off[0]}' is off the vehicle; give its real size")
         if speed_mps is None:
             yield Outcome("unchecked", f"no speed from 0 to {MAX_SPEED_MPS:g} m/s")
         elif plan is None:
@@ -125,7 +129,11 @@ class Guardrail:
                 found.append(check_occupancy(perception.occupancy, course, speed_mps, self.vehicle))
             if vetoes := [outcome for outcome in found if outcome.status == "veto"]:
                 return min(vetoes, key=lambda outcome: outcome.distance_m or 0.0)
-            return lacking("boxes")(course) if perception.boxes is None else found[0]
+            if perception.boxes is None:
+                return lacking("boxes")(course)
+            if max(len(perception.boxes), len(perception.obstacles or ())) >= MAX_BOXES:
+                return Outcome("unchecked", f"only the best {MAX_BOXES} boxes are kept")
+            return found[0]
 
         return {
             "collision": collision,
@@ -144,7 +152,7 @@ def _ranked(plan: Plan, risk: Raster | None) -> list[int]:
     peaks = [0.0] * len(scores)
     if risk and len(modes) > 1:
         index, inside = cells_at(risk.grid, as_complex(plan.paths_m) @ _DENSE)
-        peaks = np.fmax(risk.values.take(index) * inside, 0).max(axis=1).tolist()
+        peaks = np.fmax(risk.take(index) * inside, 0).max(axis=1).tolist()
     return sorted(modes, key=lambda mode: (scores[mode] * (peaks[mode] - 1), -scores[mode]))
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from meteor2.spec.errors import InputError
 
 _REACTION_S = 0.5
+# How far a mirror or a bracket holds a camera from the body.
+_BRACKET_M = 0.35
 FIRM_BRAKING_MPS2 = 4.0
 """The hardest braking that NAVSIM still calls comfortable is 4.05."""
 
@@ -52,6 +54,11 @@ class Vehicle:
     def front_m(self) -> float:
         """From the rear axle to the front bumper."""
         return self.length_m - self.rear_m
+
+    def carries(self, x_m: float, y_m: float) -> bool:
+        """Whether a camera there could be mounted on a vehicle of this size."""
+        along = -self.rear_m - _BRACKET_M <= x_m <= self.front_m + _BRACKET_M
+        return along and abs(y_m) <= self.width_m / 2 + _BRACKET_M
 
     def curvature(self, speed_mps: float = 0.0) -> float:
         """The tightest turn, in 1/m, that the steering and the tyres allow at this speed."""
