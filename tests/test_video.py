@@ -1,4 +1,5 @@
 import json
+import resource
 from dataclasses import replace
 
 import av
@@ -180,6 +181,34 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
     ):
         pass
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
+
+
+def test_a_killed_runs_video_is_cleared_and_a_running_ones_is_not_taken(tmp_path):
+    path = tmp_path / "run.mp4"
+    (left := tmp_path / ".run.mp4.partial").mkdir()
+    (left / "video.mp4").write_bytes(b"cut short" * 100_000)
+    with VideoWriter(path, layout_of(FRONT), {}) as video:
+        video.write(GREY, judged())
+        with pytest.raises(meteor2.InputError, match=r"run\.mp4: another run is writing"):
+            VideoWriter(path, layout_of(FRONT), {}).__enter__()
+    assert list(tmp_path.iterdir()) == [path] and b"cut short" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("short_by", [1, 700, 20_000])
+def test_a_video_that_does_not_fit_is_an_error_and_leaves_the_old_one(tmp_path, short_by):
+    def film():
+        with VideoWriter(tmp_path / "run.mp4", layout_of(FRONT), {}) as video:
+            video.write(GREY, judged())
+
+    film()
+    old, limits = (tmp_path / "run.mp4").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (max(len(old) - short_by, 1), limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            film()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
 
 
 def run(*words):

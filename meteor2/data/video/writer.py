@@ -1,7 +1,6 @@
 """The dashboard's pictures, as an H.264 file that browsers play."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
@@ -14,6 +13,7 @@ import numpy as np
 
 from meteor2.data.video.dashboard import HEIGHT, WIDTH, Dashboard
 from meteor2.geometry.layout import Layout
+from meteor2.runtime.atomic import claimed
 from meteor2.runtime.frames import Frame
 from meteor2.runtime.guardrail import Vehicle
 from meteor2.runtime.perception import Perception
@@ -39,7 +39,8 @@ class VideoWriter:
     """`with VideoWriter(path, model.layout, model.summary()) as video: video.write(...)`
 
     The file appears when the block succeeds, and until then grows in a hidden folder, beside it or
-    in `scratch`. The first two frames' `time_s` set its rate; without them it is 10 a second.
+    in `scratch`, a folder above it. The next run takes over what a killed one left there. The first
+    two frames' `time_s` set its rate; without them it is 10 a second.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class VideoWriter:
     ) -> None:
         check_video_path(Path(path))
         self.path = Path(path).resolve()
-        self._scratch = scratch or self.path.parent
+        self._scratch = scratch.resolve() if scratch else self.path.parent
         self._dashboard = Dashboard(layout, summary, vehicle)
         self._first: tuple[np.ndarray, float | None] | None = None
         self._stream: av.VideoStream | None = None
@@ -78,19 +79,23 @@ class VideoWriter:
 
     @contextmanager
     def _file(self) -> Iterator[av.container.OutputContainer]:
-        self._scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", ".video-", self._scratch) as folder:
-            partial = Path(folder) / "video.mp4"
-            # With its index first, a browser plays it while it loads.
-            with av.open(str(partial), "w", options={"movflags": "+faststart"}) as container:
-                yield container
-                if self._first is None:
-                    raise InputError(f"{self.path}: there are no frames to show")
-                container.mux((self._stream or self._start(None)).encode())
-            with partial.open("rb") as file:
-                os.fsync(file)
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            partial.replace(self.path)
+        work = self._scratch / f".{'.'.join(self.path.relative_to(self._scratch).parts)}.partial"
+        partial = work / "video.mp4"
+        with claimed(work, self.path):
+            try:
+                # With its index first, a browser plays it while it loads.
+                with av.open(str(partial), "w", options={"movflags": "+faststart"}) as container:
+                    yield container
+                    if self._first is None:
+                        raise InputError(f"{self.path}: there are no frames to show")
+                    container.mux((self._stream or self._start(None)).encode())
+                with partial.open("rb") as file:
+                    os.fsync(file)
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                partial.replace(self.path)
+            finally:
+                partial.unlink(missing_ok=True)
+                work.rmdir()
 
     def _start(self, second_s: float | None) -> av.VideoStream:
         assert self._first
