@@ -10,7 +10,7 @@ from conftest import SMALL
 from typer.testing import CliRunner
 
 import meteor2
-from benchmarks.labelling import merge
+from benchmarks.commands.inputs import merge
 from meteor2.cli import app
 from meteor2.data.labels.dataset import label_recordings
 from meteor2.data.labels.lanelet_map import Lanelet

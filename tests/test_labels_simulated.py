@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.labelling import merge
+from benchmarks.commands.inputs import merge
 from meteor2.data.labels import cache
 from meteor2.data.labels.dataset import label_recordings
 from meteor2.data.labels.record import IGNORED
