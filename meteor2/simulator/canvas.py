@@ -105,7 +105,7 @@ class Canvas:
         rays = (camera.rays(np.stack([u, v], -1)) @ camera.ego_from_camera[:3, :3]).astype("f4")
         rays = cv2.resize(rays, None, fx=across, fy=down)[down:-down, across:-across]
         turns = [turned(0, np.radians(a), np.radians(b)) for a, b in _SIDES]
-        forward = np.abs(rays[..., :2]).max(axis=-1) <= _WIDEST_TILE * rays[..., 2]
+        forward = np.maximum(abs(rays[..., 0]), abs(rays[..., 1])) <= _WIDEST_TILE * rays[..., 2]
         side = np.where(forward, 0, -1)
         rest = ~forward & np.isfinite(rays[..., 0])
         side[rest] = (rays[rest] @ np.array([turn[:, 2] for turn in turns]).T).argmax(axis=1)
@@ -115,8 +115,8 @@ class Canvas:
             intrinsics = self._intrinsics
             local = rays[side == number] @ (turns[number] @ intrinsics.T)
             pixels = np.rint(local[:, :2] / local[:, 2:])
-            low = pixels.min(axis=0)
-            columns, rows = (pixels.max(axis=0) - low + 1).astype(int).tolist()
+            low, high = np.array([(each.min(), each.max()) for each in pixels.T]).T
+            columns, rows = (high - low + 1).astype(int).tolist()
             lookup[side == number] = pixels - low + (0, top)
             intrinsics[:2, 2] -= low
             rotation = camera.ego_from_camera[:3, :3] @ turns[number]

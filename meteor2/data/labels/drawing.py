@@ -1,6 +1,7 @@
 """One frame's labels, drawn on its images and from above."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -54,9 +55,10 @@ def draw_frame(
     flat = [_in_the_image(camera, tile, labels.cameras[camera.name]) for camera, tile in views]
     sheet = np.concatenate([contact_sheet(world), contact_sheet(flat)])
     top = np.concatenate([_from_above(labels, grid), *panels], axis=1)
-    picture = np.full((max(len(sheet), len(top)), sheet.shape[1] + top.shape[1], 3), BACKGROUND)
+    size = max(len(sheet), len(top)), sheet.shape[1] + top.shape[1]
+    picture = np.tile(np.array(BACKGROUND, np.uint8), (*size, 1))
     picture[: len(sheet), : sheet.shape[1]], picture[: len(top), sheet.shape[1] :] = sheet, top
-    return picture.astype(np.uint8)
+    return picture
 
 
 def _scaled(image: np.ndarray) -> np.ndarray:
@@ -69,9 +71,7 @@ def _in_the_world(camera: Camera, image: np.ndarray, labels: Labels) -> np.ndarr
     """Lanes and paths are laid on flat ground, so they drift from a road that slopes."""
     image, camera = image.copy(), camera.resized(*image.shape[1::-1])
     if labels.lanes is not None:
-        pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1)
-        cell = np.nan_to_num(labels.lanes.grid.locate(camera.ground(pixels)), nan=-9).clip(-9, 1e4)
-        row, column = cell.astype(np.float32).transpose(2, 0, 1)
+        row, column = _cells_under(camera, labels.lanes.grid)
         ids = np.asarray(cv2.remap(labels.lanes.values, column, row, cv2.INTER_NEAREST), np.uint8)
         _tint(image, _lane_palette()[ids], (ids != 0) & (ids != IGNORED))
 
@@ -89,11 +89,19 @@ def _in_the_world(camera: Camera, image: np.ndarray, labels: Labels) -> np.ndarr
     return image
 
 
+@lru_cache(maxsize=16)
+def _cells_under(camera: Camera, grid: Grid) -> np.ndarray:
+    """[2, rows, columns] the grid's row and column on the ground under each pixel."""
+    pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1)
+    cell = np.nan_to_num(grid.locate(camera.ground(pixels)), nan=-9).clip(-9, 1e4)
+    return np.ascontiguousarray(cell.transpose(2, 0, 1), np.float32)
+
+
 def _in_the_image(camera: Camera, image: np.ndarray, labels: CameraLabels) -> np.ndarray:
     image, size = image.copy(), image.shape[1::-1]
     if labels.segmentation is not None:
         ids = _enlarged(labels.segmentation, size)
-        _tint(image, np.array(list(map(class_colour, range(256))))[ids], ids != IGNORED)
+        _tint(image, np.array(list(map(class_colour, range(256))), np.uint8)[ids], ids != IGNORED)
     if labels.range_m is not None:
         row, column = np.nonzero(np.isfinite(labels.range_m))
         near = np.interp(np.log(labels.range_m[row, column]), np.log(DEPTH_BINS_M[[0, -1]]), (1, 0))
@@ -156,7 +164,7 @@ def _enlarged(ids: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 def _tint(image: np.ndarray, colours: np.ndarray, where: np.ndarray) -> None:
-    image[where] = 0.55 * image[where] + 0.45 * colours[where]
+    cv2.copyTo(cv2.addWeighted(image, 0.55, colours, 0.45, 0), where.view(np.uint8), image)
 
 
 def _line(image: np.ndarray, pixels: np.ndarray, colour: Colour, width: int = 1) -> None:
