@@ -14,6 +14,7 @@ class Case:
     line: str
     function: str = ""
     status: int = 0
+    says: str = ""
 
     def files(self, mark: str) -> list[str]:
         """Those that it needs (`@`) or makes (`+`)."""
@@ -36,9 +37,9 @@ def read_rows() -> tuple[list[Row], dict[str, Case]]:
     document = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     rows = []
     for title, row in document["rows"].items():
-        function, status = row.get("function", ""), row.get("status", 0)
+        function, status, says = row.get("function", ""), row.get("status", 0), row.get("says", "")
         sides = (row[side] for side in ("small", "large") if side in row)
-        cases = tuple(Case(name, line, function, status) for name, line in sides)
+        cases = tuple(Case(name, line, function, status, says) for name, line in sides)
         title = ", ".join(filter(None, [title, f"`{function}`" * (function not in title)]))
         rows.append(Row(title, cases, row.get("grows"), row.get("frames", False)))
     cases = (*(Case("", line) for line in document["inputs"]), *(c for r in rows for c in r.cases))

@@ -83,10 +83,11 @@ class Runner:
             ) as process:
                 _, status, usage = os.wait4(process.pid, 0)
             wall_s = time.perf_counter() - start
-        if os.waitstatus_to_exitcode(status) != case.status or not (
-            report.exists() or not case.function
-        ):
-            raise Failed(f"{case.line}\n{output.read_text()[-500:]}{errors.read_text()[-2000:]}")
+        said, ran = errors.read_text(), report.exists() or not case.function
+        if os.waitstatus_to_exitcode(status) != case.status or not ran:
+            raise Failed(f"{case.line}\n{output.read_text()[-500:]}{said[-2000:]}")
+        if case.says not in said:
+            raise Failed(f"{case.line}\nnever said '{case.says}'")
         call_s = float(report.read_text()) if case.function else None
         cpu_s = usage.ru_utime + usage.ru_stime
         return Cost(wall_s, cpu_s, call_s, usage.ru_maxrss * 1024 / 1e6, output.read_text())
