@@ -86,17 +86,20 @@ def _files(folder: Path) -> list[Case]:
 def _run(options: argparse.Namespace) -> dict[str, Any]:
     profile = load_profile(options.target)
     count = None if options.sweep else options.count
-    cases = generate(profile.rules, count, options.seed, options.only) if count != 0 else []
+    precision = profile.precision_for(options.precision)
+    cases = (
+        [] if count == 0 else generate(profile.rules, count, options.seed, options.only, precision)
+    )
     cases += _files(options.onnx) if options.onnx else []
     results = []
-    for outcome in outcomes(profile, cases, options.precision, options.cache, options.limit_s):
+    for outcome in outcomes(profile, cases, precision, options.cache, options.limit_s):
         results.append(outcome)
         if len(results) % 25 == 0:
             print(f"... {len(results)} of {len(cases)}", file=sys.stderr)
     return summary(results) | {
         "target": profile.name,
         "files": [asdict(each) for each in results if each.kind == "file"],
-        "no_template": sorted(profile.rules.by_operator().keys() - TEMPLATES.keys()),
+        "no_template": sorted(profile.rules.operators.keys() - TEMPLATES.keys()),
     }
 
 

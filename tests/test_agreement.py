@@ -52,7 +52,7 @@ def test_a_seed_gives_the_same_valid_graphs_each_time():
 
 @pytest.mark.parametrize("target", ["ethos-u85", "rk3588"])
 def test_every_listed_operator_has_graphs(target):
-    assert load_profile(target).rules.by_operator().keys() <= TEMPLATES.keys()
+    assert load_profile(target).rules.operators.keys() <= TEMPLATES.keys()
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_an_operator_hidden_in_a_branch_is_found(check):
         [node("Acosh", "x", "z")], "b", [], [helper.make_tensor_value_info("z", 1, None)]
     )
     model = model_of([node("If", "c", then_branch=branch, else_branch=branch)], c=True)
-    assert check(model, "onnxruntime") == [("myIf", "subgraph operator", "Acosh")]
+    assert check(model, "onnxruntime") == [("myIf", "in a branch, operator", "Acosh")]
 
 
 def test_a_users_profile_extends_ours_and_judges_attributes_and_their_defaults(check, tmp_path):
@@ -113,8 +113,8 @@ def test_a_users_profile_extends_ours_and_judges_attributes_and_their_defaults(c
     ("text", "message"),
     [
         ("[rules]\nstatic_shape = true", "static_shape: unknown key"),
-        ("[rules.operators.Conv]\nattributes.stride.max = 2", "Conv has no attribute stride"),
-        ("[rules.operators.Convv]", "no operator Convv"),
+        ("[rules.operators.Conv]\nattributes.stride.max = 2", "Conv has no attribute 'stride'"),
+        ("[rules.operators.Convv]", "no operator 'Convv'; did you mean Conv"),
         ('[rules]\ndtypes = ["fp32"]', "rules.dtypes.0"),
         ('[rules]\ndtypes = ["int8"]', "integer-only chip says"),
         ('precisions = ["fp32"]', "default_precision"),
@@ -122,8 +122,8 @@ def test_a_users_profile_extends_ours_and_judges_attributes_and_their_defaults(c
         ("[peak]\ntops.int8 = 1", "peak.source"),
         ("[rules.limits.a]\nof = 'x[0]'", "limits nothing"),
         ("[rules.limits.a]\nof = 'x['\nmax = 1", "no formula"),
-        ("[rules.limits.a]\nof = 'x.count(1)'\nmax = 1", "uses Attribute"),
-        ("[rules.limits.a]\nof = 'sqrt(x[0])'\nmax = 1", "reads sqrt"),
+        ("[rules.limits.a]\nof = 'x.count(1)'\nmax = 1", "calls x.count"),
+        ("[rules.limits.a]\nof = 'sqrt(x[0])'\nmax = 1", "calls sqrt"),
         ("[rules.operators.Conv.limits.a]\nof = 'stride'\nmax = 1", "of Conv reads stride"),
     ],
 )

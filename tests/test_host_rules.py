@@ -11,6 +11,7 @@ from meteor2.runtime.backends.onnxruntime import open_session
 from meteor2.targets.check import coverage
 from meteor2.targets.graph import Graph
 from meteor2.targets.profile import load_profile
+from meteor2.targets.soundness import validate
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def operator_tests():
                 model = onnx.version_converter.convert_version(model, 21)
             model.ir_version = min(model.ir_version, 10)
             graph = Graph(model)
-            graph.validate()
+            validate(graph)
             graphs[case.name] = graph
     return graphs
 

@@ -16,6 +16,7 @@ from meteor2.export.request import Request
 from meteor2.runtime.tensors import Tensor
 from meteor2.targets.graph import Graph, is_operator
 from meteor2.targets.profile import load_profile
+from meteor2.targets.soundness import validate
 from meteor2.targets.toolchains import Placement, Spelling
 from meteor2.targets.toolchains.onnx import Onnx
 from tests.onnx_graphs import model_of, node, normal, profile_file, run
@@ -61,7 +62,7 @@ def test_with_every_operator_in_int8_none_reads_a_float_and_the_result_holds(nam
     for every_operator in (False, True):
         spelling = Spelling(integer_ends=False, every_operator=every_operator)
         graph = Graph(quantize(model, calibration, spelling))
-        graph.validate()
+        validate(graph)
         assert np.abs(run(graph.model, x=x)["y"] - wanted).max() < 0.04 * np.ptp(wanted)
     for each in (each for each in graph.nodes if is_operator(each) and each.op_type != "Relu"):
         for tensor in set(each.input) - {"", "low", "high", "scales", "grid"}:
@@ -72,7 +73,7 @@ def test_other_peoples_graphs_are_quantized_with_no_run_and_load(shared_data):
     for name in ("light_squeezenet", "centerpoint_pfe", "twinlitenet_best"):
         model = onnx.load(shared_data / "onnx" / f"{name}.onnx")
         graph = Graph(as_compiled(model, "int8", Spelling(every_operator=True)))
-        graph.validate()
+        validate(graph)
         assert "ConstantOfShape" not in {each.op_type for each in graph.nodes}
         assert graph.opset == 13 and graph.dtype(graph.inputs[0]) == "uint8"
     assert place_graph(model, load_profile("onnxruntime")).partitions == 1
@@ -163,7 +164,7 @@ def test_an_export_records_the_compilers_word_and_never_times_a_simulator(
     assert verified["evidence"] == ("ran" if simulated else "compiled")
     estimate = {"evidence": "estimate", "ms": 4.0, "source": "Acme 2"}
     assert verified["latency"] == report["target_latency"] == estimate
-    assert (report["latency"] is None) == simulated and not verified["on_target"]
+    assert (report["host_latency"] is None) == simulated and not verified["on_target"]
     page = (tmp_path / "b" / "report.html").read_text()
     assert "Estimate: Acme 2" in page and ("simulator" in page) == simulated
     assert check_model(tmp_path / "b", "conv-only", require="compiled", max_latency_ms=4)[0].passed

@@ -15,11 +15,12 @@ from meteor2.export.rewrites.cleanup import merge_slices
 from meteor2.targets.graph import Graph, attributes
 from meteor2.targets.profile import load_profile
 from meteor2.targets.rules import findings
+from meteor2.targets.soundness import validate
 from tests.onnx_graphs import model_of, node, normal, operators, profile_file, run
 
 
 def assert_same(model, changed):
-    Graph(changed).validate()
+    validate(Graph(changed))
     x = normal(*Graph(model).static_shape("x"))
     wanted, got = run(model, x=x), run(changed, x=x)
     for name, values in wanted.items():
@@ -198,7 +199,7 @@ TAILS = {
 def test_cameras_in_a_batch_are_separate_inputs(count, tail):
     model, x = cameras_in_a_batch(count, TAILS[tail], "y r"), normal(count, 3, 5, 6)
     separate = batch_as_inputs(model)
-    Graph(separate).validate()
+    validate(Graph(separate))
     got = run(separate, **{f"x.{number}": x[number : number + 1] for number in range(count)})
     for name, wanted in run(model, x=x).items():
         parts = [got[name]] if name in got else [got[f"{name}.{n}"] for n in range(count)]

@@ -130,7 +130,7 @@ def test_the_tda4vm_takes_only_its_own_spelling_of_int8():
 
     own = toolchain_named("tidl").spelling
     assert rules_broken(conv(), own) == set()
-    assert rules_broken(conv(), Spelling()) == {"input 2", "the number of scales"}
+    assert rules_broken(conv(), Spelling()) == {"axis", "input 2", "the number of scales"}
 
 
 def test_a_float_island_is_a_finding_on_a_chip_with_only_integers():
@@ -163,7 +163,7 @@ def test_only_the_quantization_that_a_target_has_passes(target):
 
 def test_a_formula_that_reads_a_loops_variable_outside_it_is_bad_input(tmp_path):
     text = '[rules.limits]\nodd = { of = "[a for a in x] + [a]", max = 1 }'
-    with pytest.raises(InputError, match="'odd' cannot be computed"):
+    with pytest.raises(InputError, match="'odd' of rules reads a,"):
         broken(conv(), profile_file(tmp_path, text))
 
 

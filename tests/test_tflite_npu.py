@@ -51,7 +51,7 @@ def steps_apart(model):
         yield np.abs(actual[name] - (wanted / scale.scales[0] + scale.zero_point)).max()
 
 
-@pytest.mark.parametrize("operator", sorted(RULES.by_operator()))
+@pytest.mark.parametrize("operator", sorted(RULES.operators))
 def test_every_small_form_that_the_rules_pass_computes_what_onnx_runtime_does(operator):
     tried = 0
     for case in generate(RULES, None, only=[operator]):
@@ -69,7 +69,7 @@ def test_every_small_form_that_the_rules_pass_computes_what_onnx_runtime_does(op
 
 
 def test_the_profile_lists_only_what_the_writer_converts():
-    assert RULES.by_operator().keys() < NPU_LOWERINGS.keys() - set(QDQ)
+    assert RULES.operators.keys() < NPU_LOWERINGS.keys() - set(QDQ)
 
 
 def test_an_operator_that_its_graph_leaves_in_float_stays_so():

@@ -127,7 +127,7 @@ def test_each_operator_declares_the_version_that_tflites_converter_would():
 
 
 def test_the_profile_lists_what_the_writer_converts():
-    listed = load_profile("tflite").rules.by_operator().keys()
+    listed = load_profile("tflite").rules.operators.keys()
     assert listed == LOWERINGS.keys() - {*QDQ, "Constant"}
 
 

@@ -204,7 +204,7 @@ def test_a_convolution_left_in_float_is_reported_as_float(tmp_path):
 
 def test_the_profile_offers_the_operators_that_have_kernels():
     profile = load_profile("tvm")
-    assert profile.rules.by_operator().keys() == OPERATORS.keys() - set(QDQ)
+    assert profile.rules.operators.keys() == OPERATORS.keys() - set(QDQ)
     assert coverage([Graph(everything("fp32")[0])], profile).passed
 
 

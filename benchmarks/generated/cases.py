@@ -37,17 +37,21 @@ class Case:
 
 
 def generate(
-    rules: Rules, count: int | None, seed: int = 0, only: Collection[str] = ()
+    rules: Rules,
+    count: int | None,
+    seed: int = 0,
+    only: Collection[str] = (),
+    precision: str | None = None,
 ) -> list[Case]:
     """`count` cases, drawn by the seed. With None: every limit and probe, and no random graph."""
     draw = random.Random(seed)
     operators = [op for op in TEMPLATES if not only or op in only]
-    listed = [op for op in operators if op in rules.by_operator()]
+    listed = [op for op in operators if op in rules.operators]
     limits: list[tuple[Any, list[Case]]] = []
     pools: dict[str, list[Case]] = {kind: [] for kind in _SHARES}
     pools[UNLISTED] = [_case(UNLISTED, op, {}) for op in operators if op not in listed]
     for op in listed:
-        found, probes = _swept(op, rules)
+        found, probes = _swept(op, rules, precision)
         limits += found
         pools[PROBE] += probes
     draw.shuffle(limits)
@@ -112,13 +116,15 @@ def _case(kind: str, op: str, settings: dict[str, Any]) -> Case:
     return Case(name, kind, lambda: _sketched(op, settings).graph())
 
 
-def _swept(op: str, rules: Rules) -> tuple[list[tuple[Any, list[Case]]], list[Case]]:
+def _swept(
+    op: str, rules: Rules, precision: str | None
+) -> tuple[list[tuple[Any, list[Case]]], list[Case]]:
     """The two sides of each limit that one knob can cross, and the other values of the knobs."""
 
     @cache
     def broken(knob: str, value: Any) -> frozenset[tuple[str, str]] | None:
         try:
-            found = findings(_sketched(op, {knob: value}).graph(), rules)
+            found = findings(_sketched(op, {knob: value}).graph(), rules, precision)
         except Unfit:
             return None
         return frozenset((each.rule, each.wanted) for each in found)

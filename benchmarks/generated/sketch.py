@@ -11,6 +11,7 @@ from onnx.shape_inference import InferenceError, infer_shapes
 
 from meteor2.spec.errors import InputError
 from meteor2.targets.graph import Graph, value_info
+from meteor2.targets.soundness import validate
 
 OPSET = 18
 CUSTOM_DOMAIN = "org.example"
@@ -86,7 +87,7 @@ class Sketch:
         ends = [name for node in self.nodes for name in node.output if name not in read]
         try:
             untyped = Graph(self._model([ValueInfoProto(name=name) for name in ends]))
-            untyped.validate()
+            validate(untyped)
             if self.dtype != "float32":
                 infer_shapes(untyped.model, check_type=True, strict_mode=True)
         except (InputError, InferenceError) as error:

@@ -8,11 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field
 
+from meteor2.data.files import MIB, is_too_deep, read_bytes
+from meteor2.data.toml_file import validate
 from meteor2.spec.errors import InputError
 from meteor2.targets.coverage import COMPILATION, Coverage
+from meteor2.targets.formats import FORMAT
 from meteor2.targets.rules import Finding
+
+_MOST_BYTES = 64 * MIB
+_MEND = "`meteor2 check --save baseline.json` writes one"
 
 
 class _Seen(BaseModel):
@@ -25,7 +31,7 @@ class _Seen(BaseModel):
 
 class Earlier(BaseModel):
     target: str
-    partitions: int
+    partitions: int = Field(strict=True, ge=0)
     findings: list[_Seen]
     known: list[_Seen] = []
 
@@ -35,16 +41,25 @@ class _Document(BaseModel):
 
 
 def read_baseline(path: Path) -> dict[str, Earlier]:
+    """By the target's name, in lower case."""
+    data = read_bytes(path, _MOST_BYTES)
     try:
         # From bytes it finds the encoding, such as the UTF-16 that PowerShell's `>` writes.
-        document = _Document.model_validate(json.loads(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (ValidationError, ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path}: no baseline; `meteor2 check --format json` writes one"
-        ) from error
-    return {each.target: each for each in document.targets}
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: no baseline, since it is not JSON ({error}); {_MEND}") from error
+    number = document.get("format") if isinstance(document, dict) else None
+    if type(number) is int and number > FORMAT:
+        raise InputError(f"{path}: format {number} needs a newer meteor2; this one reads {FORMAT}")
+    if isinstance(document, dict) and "error" in document:
+        raise InputError(f"{path}: no baseline, since that check ended in an error; run it again")
+    if type(number) is not int or number != FORMAT or is_too_deep(document):
+        raise InputError(f"{path}: no baseline; {_MEND}")
+    targets = validate(_Document, document, f"{path}: no baseline").targets
+    by_name = {each.target.lower(): each for each in targets}
+    if len(by_name) < len(targets):
+        raise InputError(f"{path}: has one target twice; keep one of them")
+    return by_name
 
 
 def against_baseline(result: Coverage, earlier: Earlier | None) -> Coverage:

@@ -1,24 +1,14 @@
 """What a bundle has already shown of its own target: at export, and on boards since."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from meteor2.spec.errors import InputError
 from meteor2.spec.manifest import REPORTS, Manifest
 from meteor2.targets.coverage import Coverage
 from meteor2.targets.evidence import LEVELS, Latency, measured
 from meteor2.targets.profile import Profile
 from meteor2.targets.toolchains import toolchain_named
-
-
-def read_report(folder: Path) -> dict[str, Any]:
-    path = folder / REPORTS[0]
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{path}: missing or damaged; export the bundle again") from error
 
 
 def with_bundles_evidence(
@@ -45,20 +35,14 @@ def with_bundles_evidence(
         result = replace(result, notes=[*result.notes, f"At export it ran on {where}."])
     if not (folder / REPORTS[0]).exists():
         return result
-    report = read_report(folder)
-    try:
-        if report["digest"] != manifest.digest:
-            raise InputError(f"{folder / REPORTS[0]}: belongs to another bundle; export it again")
-        return _with_measurements(result, profile, report, verified["on_target"])
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / REPORTS[0]}: damaged; export the bundle again") from error
+    return _with_measurements(result, profile, manifest.read_report(folder), verified["on_target"])
 
 
 def _with_measurements(
     result: Coverage, profile: Profile, report: dict[str, Any], on_target: bool
 ) -> Coverage:
     """Of several boards, the slowest counts."""
-    boards = report.get("boards", [])
+    boards = report["boards"]
     if failed := [board for board in boards if not board["verification"]["passed"]]:
         problem = f"verification failed on {failed[0]['latency']['machine']}"
         return replace(result, gates=result.gates | {"board": problem})
@@ -67,5 +51,6 @@ def _with_measurements(
         result = replace(result, notes=[*result.notes, note])
     elif boards:
         latency = max((measured(board["latency"]) for board in boards), key=lambda each: each.ms)
-        return replace(result, evidence="ran", latency=latency)
-    return replace(result, latency=measured(report["latency"])) if on_target else result
+        note = f"Imported results count as {result.target}'s only if the machine they name is one."
+        return replace(result, evidence="ran", latency=latency, notes=[*result.notes, note])
+    return replace(result, latency=measured(report["host_latency"])) if on_target else result

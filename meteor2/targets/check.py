@@ -58,7 +58,7 @@ def check_model(
             result = with_bundles_evidence(result, profile, path, manifest)
         most = max_partitions
         if earlier is not None:
-            result = against_baseline(result, before := earlier.get(profile.name))
+            result = against_baseline(result, before := earlier.get(profile.name.lower()))
             if before and not most:
                 most = max(before.partitions, 1)
         gates = _gates(result, require, most, max_latency_ms)

@@ -10,6 +10,8 @@ from meteor2.targets.coverage import Coverage
 from meteor2.targets.rules import Finding
 
 SUITE = "meteor2 check"
+FORMAT = 1
+"""Of the JSON, which a later check reads as its baseline. Keys may be added under one number."""
 _MOST_KINDS = 20
 _MOST_CASES = 1000
 _MOST_CHARACTERS = 1000
@@ -17,7 +19,7 @@ _MOST_CHARACTERS = 1000
 
 def as_json(results: Sequence[Coverage]) -> str:
     passed = all(result.passed for result in results)
-    document = {"passed": passed, "targets": [result.to_dict() for result in results]}
+    document = {"format": FORMAT, "passed": passed, "targets": [r.to_dict() for r in results]}
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 

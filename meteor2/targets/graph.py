@@ -10,9 +10,8 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from meteor2.spec.errors import InputError
+from meteor2.targets.inference import Inferred, Shape, infer, subgraphs
 
-Shape = tuple[int | None, ...]
 QDQ = ("QuantizeLinear", "DequantizeLinear")
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 QDQ_OPSET = 13
@@ -20,15 +19,14 @@ QDQ_OPSET = 13
 _STANDARD = ("", "ai.onnx")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
-# Larger constants are weights, on whose values no shape depends.
-MOST_SHAPE_VALUES = 1024
-
 
 class Graph:
     """An index of a model's main graph, with inferred shapes. It does not follow later edits."""
 
-    def __init__(self, model: ModelProto) -> None:
-        self.model, self.nodes = model, list(model.graph.node)
+    def __init__(self, model: ModelProto, check_types: bool = False) -> None:
+        self.model, self.nodes, self._check_types = model, list(model.graph.node), check_types
+        self.computed: dict[str, onnx.TensorProto] = {}
+        """The values of constants that nodes compute, where a reader has folded them."""
         self.initializers = {tensor.name: tensor for tensor in model.graph.initializer}
         self.inputs = [v.name for v in model.graph.input if v.name not in self.initializers]
         self.outputs = [value.name for value in model.graph.output]
@@ -39,49 +37,24 @@ class Graph:
             for name in dict.fromkeys(node.input):
                 self.consumers[name].append(node)
 
-    def validate(self) -> None:
-        """Refuse a graph that no runtime could load. This infers its shapes."""
-        defined = {"", *self.inputs, *self.initializers}
-        defined.update(each.values.name for each in self.model.graph.sparse_initializer)
-        for node in self.nodes:
-            if missing := [name for name in node.input if name not in defined]:
-                raise InputError(
-                    f"a {node.op_type} reads {missing[0]!r}, which nothing before it makes"
-                )
-            if not node.output or not defined.isdisjoint(filter(None, node.output)):
-                raise InputError(f"a {node.op_type} makes no tensor, or one that exists already")
-            defined.update(node.output)
-        for name in self.outputs:
-            if name not in defined:
-                raise InputError(f"nothing makes the output {name!r}")
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version = onnx.IR_VERSION
-        if any(not 0 < each.version < 2**31 for each in self.model.opset_import):
-            raise InputError("an opset's version is damaged")
-        context.opset_imports = {each.domain: each.version for each in self.model.opset_import}
-        for node in self.nodes:
-            try:
-                # The checker would look for a Constant's external file, and for a branch's scope.
-                if node.op_type != "Constant" and not subgraphs(node):
-                    onnx.checker.check_node(node, context)
-            except onnx.checker.ValidationError as error:
-                raise InputError(str(error)) from error
-            if node.op_type == "Conv" and not node.domain:
-                self._check_channels(node)
-        self.shape("")
-
-    def _check_channels(self, conv: NodeProto) -> None:
-        x, weight = (self.shape(name) or () for name in conv.input[:2])
-        given, each = (*x, None, None)[1], (*weight, None, None)[1]
-        if given and each and given != each * attributes(conv).get("group", 1):
-            raise InputError(f"the weights of Conv {conv.name!r} do not fit its {given} channels")
-
     def array(self, name: str) -> np.ndarray:
         return numpy_helper.to_array(self.initializers[name])
 
+    def stored(self, name: str) -> onnx.TensorProto | None:
+        """An initializer, a Constant's value, or one of `computed`."""
+        node = self.producer.get(name)
+        if node is None or operator_of(node) != "Constant" or not node.attribute:
+            return self.initializers.get(name) or self.computed.get(name)
+        value = helper.get_attribute_value(node.attribute[0])
+        if isinstance(value, onnx.TensorProto):
+            return value
+        dtype = self.dtype(name)
+        is_plain = isinstance(value, int | float | list) and dtype in ("int64", "float32")
+        return numpy_helper.from_array(np.array(value, dtype)) if is_plain else None
+
     def shape(self, name: str) -> Shape | None:
         """None where even the rank is unknown; a dimension that is not fixed is None too."""
-        return self._types.get(name, (None, None))[1]
+        return self.inferred.types.get(name, (None, None))[1]
 
     def fixed_shape(self, name: str) -> tuple[int, ...] | None:
         """None unless every dimension is known."""
@@ -95,7 +68,7 @@ class Graph:
         return shape
 
     def dtype(self, name: str) -> str | None:
-        return self._types.get(name, (None, None))[0]
+        return self.inferred.types.get(name, (None, None))[0]
 
     @cached_property
     def opset(self) -> int:
@@ -152,54 +125,8 @@ class Graph:
         return math.prod(y) * (x[0] if attributes(node).get("transA") else x[-1])
 
     @cached_property
-    def _types(self) -> dict[str, tuple[str | None, Shape | None]]:
-        # Inference copies the model twice, so it gets one without the weights.
-        source = self.model.graph
-        small = [
-            t
-            for t in source.initializer
-            if math.prod(t.dims) <= MOST_SHAPE_VALUES and t.data_location != t.EXTERNAL
-        ]
-        declared = {value.name for value in (*source.input, *small)}
-        weights = [
-            helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-            for tensor in source.initializer
-            if tensor.name not in declared
-        ]
-        light = helper.make_graph(
-            source.node, "shapes", [*source.input, *weights], source.output, small,
-            value_info=source.value_info,
-        )  # fmt: skip
-        model = helper.make_model(
-            light, opset_imports=self.model.opset_import, functions=self.model.functions
-        )
-        try:
-            inferred = onnx.shape_inference.infer_shapes(
-                model, strict_mode=True, data_prop=True
-            ).graph
-        except (
-            onnx.shape_inference.InferenceError,
-            onnx.checker.ValidationError,
-            ValueError,
-        ) as error:
-            raise InputError(f"the graph's shapes do not add up: {error}") from error
-        types: dict[str, tuple[str | None, Shape | None]] = {}
-        for value in (*inferred.value_info, *inferred.input, *inferred.output):
-            if (kind := value.type.WhichOneof("value")) not in (None, "tensor_type"):
-                types[value.name] = kind.removesuffix("_type"), None
-                continue
-            tensor = value.type.tensor_type
-            dims = tuple(
-                d.dim_value
-                if d.dim_value > 0 or (d.HasField("dim_value") and not d.dim_value)
-                else None
-                for d in tensor.shape.dim
-            )
-            types[value.name] = (
-                _dtype(tensor.elem_type),
-                dims if tensor.HasField("shape") else None,
-            )
-        return types | {t.name: (_dtype(t.data_type), tuple(t.dims)) for t in source.initializer}
+    def inferred(self) -> Inferred:
+        return infer(self.model, self._check_types)
 
 
 class Editor:
@@ -290,10 +217,6 @@ def attributes(node: NodeProto) -> dict[str, Any]:
     return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
 
 
-def subgraphs(node: NodeProto) -> list[onnx.GraphProto]:
-    return [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
-
-
 def nested_nodes(node: NodeProto) -> Iterator[NodeProto]:
     for graph in subgraphs(node):
         for inner in graph.node:
@@ -304,11 +227,3 @@ def nested_nodes(node: NodeProto) -> Iterator[NodeProto]:
 def stage_of(node: NodeProto) -> str:
     """The part of our network that a node belongs to: its name begins with it."""
     return node.name.partition("/")[0]
-
-
-def _dtype(code: int) -> str | None:
-    return (
-        helper.tensor_dtype_to_np_dtype(code).name
-        if code in helper.get_all_tensor_dtypes()
-        else None
-    )

@@ -46,12 +46,10 @@ _BY_RULE = {
     "data type": "cast it outside the graph",
     "precision": "quantize this operator too",
     "activation memory": "use int8, or a smaller input",
-    "convolution buffer use": "use int8, a narrower input or fewer channels",
     "the operator before": "move it behind one of those, as their only reader",
     "broadcasting": "expand the smaller tensor first",
     "an input": "fold the constant into the bias of the Conv before it",
     "the number of outputs": "drop the other outputs",
-    "subgraph operator": "replace it inside the branch",
 }
 
 

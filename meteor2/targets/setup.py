@@ -13,7 +13,7 @@ def set_up_target(
 ) -> Path | None:
     """The environment's folder. None if the target needs none, and its packages are installed."""
     profile, folder = load_profile(target), None
-    if profile.toolchain.lower() == "rknn":
+    if profile.toolchain == "rknn":
         progress(
             f"setting up RKNN-Toolkit2 {environment.VERSION}, which is under Rockchip's own "
             "licence: see LICENSE in github.com/airockchip/rknn-toolkit2"

@@ -34,7 +34,7 @@ class Backend(ABC):
     versions: dict[str, str]
     """The runtime's packages."""
     simulates = False
-    """Whether a simulator stands where the chip should be."""
+    """Whether a simulator or a CPU stands where the chip should be. Then nothing is timed."""
 
     def __init__(self, folder: Path, artifact: Artifact, precision: str, threads: int) -> None:
         self.path, self.artifact = folder / artifact.file, artifact

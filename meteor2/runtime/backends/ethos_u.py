@@ -18,6 +18,7 @@ class EthosU(Tflite):
                 f"{DELEGATE_VARIABLE}={XNNPACK} to run {source}, its source, on this machine's CPU"
             )
         super().__init__(folder, replace(artifact, file=source), precision, threads)
+        self.simulates = True
         self.versions["device"] = "this machine's CPU, and no Ethos-U"
 
 

@@ -19,7 +19,7 @@ def open_session(model: str | bytes, threads: int, profile_to: Path | None = Non
     ort.disable_telemetry_events()  # In case it was imported before meteor2.
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # Its errors come as exceptions too.
     # On x86 without VNNI the fast int8 product saturates at 16 bits. This takes the exact one,
     # which is 2.5 times slower, and which ONNX Runtime would then use with VNNI too.
     if "vnni" not in cpu_info():

@@ -25,11 +25,14 @@ class OpenVinoNpu(OpenVino):
         except RuntimeError as error:
             raise ToolchainError(f"the NPU's compiler refuses the graph: {error}") from error
         self._request = compiled.create_infer_request()
-        self.versions = {"openvino": ov.__version__.split("-")[0]}
+        self.versions = {
+            "openvino": ov.__version__.split("-")[0],
+            "device": str(core.get_property(_DEVICE, "FULL_DEVICE_NAME")),
+        }
 
     def kernels(self, feeds: Arrays) -> list[Kernel]:
         """The driver shows nothing inside its one blob, so this is the file's own precision."""
-        return [Kernel("the NPU's compiled graph", "Conv", self.precision)]
+        return [Kernel("the NPU's compiled graph", "Conv (the file's own type)", self.precision)]
 
 
 BACKEND = OpenVinoNpu

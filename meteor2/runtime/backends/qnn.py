@@ -3,19 +3,16 @@
 On x86-64 the same library is Qualcomm's simulator, which runs that binary in seconds a frame.
 """
 
-import ctypes
 import json
 import os
 import platform
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from meteor2.runtime.backends import Arrays, Backend, Kernel
+from meteor2.runtime.native_output import native_output_to
 from meteor2.spec.errors import ToolchainError, require
 from meteor2.spec.manifest import Artifact
 
@@ -54,23 +51,8 @@ def open_session(
     options.add_provider_for_devices(_devices(), provider)
     _simulating["soc_model"] = provider.get("soc_model")
     # By default a failure would be retried on the CPU, with no more than a printed line.
-    with _stdout_dropped():
+    with Path(os.devnull).open("wb") as nowhere, native_output_to(nowhere.fileno()):
         return ort.InferenceSession(model, options, enable_fallback=False)
-
-
-@contextmanager
-def _stdout_dropped() -> Iterator[None]:
-    """The library greets on standard output as it loads, which would spoil a JSON document."""
-    sys.stdout.flush()
-    kept = os.dup(1)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
-        yield
-    finally:
-        ctypes.CDLL(None).fflush(None)
-        os.dup2(kept, 1)
-        os.close(kept)
 
 
 class Qnn(Backend):

@@ -5,6 +5,7 @@ import weakref
 from pathlib import Path
 
 from meteor2.runtime.backends import Arrays, Backend, Kernel
+from meteor2.runtime.native_output import STANDARD_ERROR, native_output_to
 from meteor2.runtime.rknn_layers import kernels_in
 from meteor2.spec.errors import ToolchainError, require
 from meteor2.spec.manifest import Artifact
@@ -21,11 +22,12 @@ class Rknn(Backend):
                 f"{self.path.name} runs only on an {options['platform']} board, and this machine "
                 f"is {platform.machine()}: copy the bundle there, or export for onnxruntime"
             )
-        self._lite = require("rknnlite.api", "rknn-toolkit-lite2").RKNNLite()
-        weakref.finalize(self, self._lite.release)
-        if self._lite.load_rknn(str(self.path)) or self._lite.init_runtime(
-            core_mask=options["core_mask"]
-        ):
+        with native_output_to(STANDARD_ERROR):
+            self._lite = require("rknnlite.api", "rknn-toolkit-lite2").RKNNLite()
+            weakref.finalize(self, self._lite.release)
+            failed = self._lite.load_rknn(str(self.path))
+            failed = failed or self._lite.init_runtime(core_mask=options["core_mask"])
+        if failed:
             raise ToolchainError(
                 f"the NPU's runtime cannot load {self.path.name}; it needs an "
                 f"{options['platform']} with librknnrt.so {options['toolkit']} or later"

@@ -11,6 +11,7 @@ from types import ModuleType
 import numpy as np
 
 from meteor2.runtime.backends import Arrays, Backend, Kernel
+from meteor2.runtime.native_output import STANDARD_ERROR, native_output_to
 from meteor2.spec.errors import ToolchainError
 from meteor2.spec.manifest import Artifact
 
@@ -46,6 +47,7 @@ class Tflite(Backend):
         runtime, self.versions = _runtime()
         delegate = os.environ.get(DELEGATE_VARIABLE) or artifact.options.get("delegate", XNNPACK)
         settings = {} if delegate == XNNPACK else _vendor_settings(runtime, delegate)
+        self.simulates = not settings and artifact.options.get("delegate", XNNPACK) != XNNPACK
         try:
             self._interpreter = runtime.Interpreter(str(self.path), num_threads=threads, **settings)
             self._interpreter.allocate_tensors()
@@ -127,8 +129,9 @@ def _runtime() -> tuple[ModuleType, dict[str, str]]:
 def _vendor_settings(runtime: ModuleType, library: str) -> dict[str, object]:
     try:
         # Asked for a library that is not there, the runtime prints a traceback of its own.
-        ctypes.CDLL(library)
-        delegate = runtime.load_delegate(library)
+        with native_output_to(STANDARD_ERROR):
+            ctypes.CDLL(library)
+            delegate = runtime.load_delegate(library)
     except (OSError, ValueError, AttributeError) as error:
         raise ToolchainError(
             f"cannot load the delegate {library} ({' '.join(str(error).split())}); run this bundle "

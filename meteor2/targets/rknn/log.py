@@ -7,7 +7,8 @@ from onnx import ModelProto
 
 from meteor2.runtime.rknn_layers import Layer, layers_in
 from meteor2.runtime.rknn_toolkit import Answer
-from meteor2.targets.graph import Graph, subgraphs
+from meteor2.targets.graph import Graph
+from meteor2.targets.inference import subgraphs
 from meteor2.targets.quantizers import operator_beside
 from meteor2.targets.toolchains import Placement
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import csv
-import os
 import re
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +12,8 @@ from typing import IO, Any
 from ai_edge_litert import schema_py_generated as schema
 from ethosu.vela import vela
 from ethosu.vela.errors import VelaError
+
+from meteor2.runtime.native_output import native_output_to
 
 _NPU_OPERATOR = b"ethos-u"
 _CODES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -88,12 +88,9 @@ def _read(file: bytes, printed: str, summary: dict[str, str]) -> Result:
 @contextlib.contextmanager
 def _printing_to(log: IO[bytes]) -> Iterator[None]:
     """Its C++ core gives its reasons only on standard output."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(log.fileno(), 1)
-    try:
-        with open(1, "w", encoding="utf-8", closefd=False) as out, contextlib.redirect_stdout(out):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
+    with (
+        native_output_to(log.fileno()),
+        open(1, "w", encoding="utf-8", closefd=False) as out,
+        contextlib.redirect_stdout(out),
+    ):
+        yield

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 from onnx import ModelProto
 
-from meteor2.data.toml_file import T, validate
+from meteor2.data.toml_file import T, Table, validate
 from meteor2.runtime.tensors import Tensor
-from meteor2.spec.errors import choose, unknown
+from meteor2.spec.errors import InputError, choose, unknown
 from meteor2.spec.manifest import Artifact
 
 
@@ -113,6 +113,8 @@ class Offer:
 class Toolchain(ABC):
     backend: ClassVar[str]
     """The file in `meteor2.runtime.backends` that runs its artifacts."""
+    options: ClassVar[type[Table]] = Table
+    """What a profile's `[options]` may hold. A profile is held to it as it is read."""
     spelling: ClassVar[Spelling] = Spelling()
     reaches_target: ClassVar[bool] = True
     """Whether that back end, on a board, runs them on the target and not on a CPU beside it."""
@@ -139,8 +141,10 @@ class Toolchain(ABC):
 def checked_options(table: type[T], options: dict[str, Any]) -> T:
     """A profile's `[options]` as the toolchain's own table."""
     if strange := options.keys() - table.model_fields.keys():
+        if not table.model_fields:
+            raise InputError(f"this toolchain has no [options]; take out {min(strange)!r}")
         raise unknown("key under [options]", min(strange), table.model_fields)
-    return validate(table, options, "the profile's [options]")
+    return validate(table, options, "[options]")
 
 
 def toolchain_named(name: str) -> Toolchain:

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
-from meteor2.targets.toolchains import Compiled, Job
+from meteor2.targets.toolchains import Compiled, Job, Toolchain
 from meteor2.targets.toolchains.openvino import OpenVino
 
 
 class OpenVinoNpu(OpenVino):
     backend = "openvino_npu"
+    place = Toolchain.place  # What the CPU's compiler takes says nothing of the NPU's.
 
     def compile(self, model: ModelProto, job: Job) -> Compiled:
         compiled = super().compile(model, job)

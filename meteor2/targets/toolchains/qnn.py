@@ -28,10 +28,10 @@ from meteor2.targets.toolchains import (
 
 class Qnn(Toolchain):
     backend = "qnn"
+    options = Options
     spelling = Spelling(every_operator=True)
 
     def check_installed(self, options: dict[str, Any]) -> None:
-        checked_options(Options, options)
         require_installed("onnxruntime_qnn", "qnn")
 
     def offer(self, options: dict[str, Any], is_host: bool) -> Offer:

@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from onnx import ModelProto
+from pydantic import model_validator
 
 from meteor2.data.toml_file import Table
 from meteor2.runtime.rknn_layers import layers_in
@@ -35,6 +36,7 @@ _NOTES = (
     "RKNN counts cycles only for convolutions and matrix products, so it estimates no latency.",
 )
 _HEADER_BYTES = 64
+_ALL_CORES = {"rk3576": 3, "rk3588": 7}
 
 
 class Options(Table):
@@ -42,9 +44,17 @@ class Options(Table):
     core_mask: Literal[0, 1, 2, 3, 4, 7] = 0
     """One bit for each of the NPU's cores that shares a frame. With 0 the driver picks one."""
 
+    @model_validator(mode="after")
+    def _has_those_cores(self) -> Self:
+        # Otherwise the board would be the first to say so.
+        if self.core_mask > (most := _ALL_CORES.get(self.platform, 0)):
+            raise ValueError(f"an {self.platform} has no such cores; set core_mask = {most}")
+        return self
+
 
 class Rknn(Toolchain):
     backend = "rknn"
+    options = Options
     spelling = Spelling(integer_ends=False, unread_outputs=True, placed_as_float=True)
     _toolkit: Toolkit | None = None
 
@@ -53,7 +63,6 @@ class Rknn(Toolchain):
         return {}
 
     def check_installed(self, options: dict[str, Any]) -> None:
-        checked_options(Options, options)
         environment.python()
 
     def offer(self, options: dict[str, Any], is_host: bool) -> Offer:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from onnx import ModelProto
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, StrictBool
 
 from meteor2.data.toml_file import Table
 from meteor2.geometry.layout import Layout
@@ -40,23 +40,23 @@ _STOOD_IN = {
 class Options(Table):
     architecture: str | None = Field(None, pattern=r"^sm_\d+$")
     """The device's GPU. With none, the bundle is for any, and runs here if there is one."""
-    dla_core: NonNegativeInt | None = None
-    plugin: bool = True
+    dla_core: int | None = Field(None, strict=True, ge=0, le=1)
+    plugin: StrictBool = True
     """Whether the `ipm` lift is one plugin node, or standard operators."""
-    proxy: bool = True
+    proxy: StrictBool = True
     """Whether to build with TensorRT-RTX, where it is installed."""
 
 
 class TensorRt(Toolchain):
     backend = "tensorrt"
+    options = Options
     spelling = Spelling(symmetric=True, float_bias=True, fused_sums=True)
 
     def check_installed(self, options: dict[str, Any]) -> None:
         """Only the device needs TensorRT."""
-        _checked(options)
 
     def offer(self, options: dict[str, Any], is_host: bool) -> Offer:
-        checked = _checked(options)
+        checked = checked_options(Options, options)
         if checked.dla_core is not None:
             return Offer("rules")
         if _runs_here(checked):
@@ -67,7 +67,7 @@ class TensorRt(Toolchain):
         return Offer("rules", more="pip install '.[tensorrt]' gives `compiled`, by a proxy")
 
     def place(self, model: ModelProto, job: Job) -> Placement | None:
-        options = _checked(job.options)
+        options = checked_options(Options, job.options)
         if options.dla_core is not None:
             return None
         model = gpu.with_own_dequantizers(to_fp16(model) if job.precision == "fp16" else model)
@@ -77,7 +77,7 @@ class TensorRt(Toolchain):
         return proxy.proxy_placement(model) if options.proxy else None
 
     def compile(self, model: ModelProto, job: Job) -> Compiled:
-        options = _checked(job.options)
+        options = checked_options(Options, job.options)
         model = to_fp16(model) if job.precision == "fp16" else model
         prepare = _for_gpu if options.dla_core is None else _for_dla
         # `standard` has no plugin, and `ends` are its ends as ONNX has them.
@@ -148,10 +148,6 @@ def _for_dla(
 
 def _is_sparse(model: ModelProto) -> bool:
     return any(stage_of(node) == "trunk" for node in sparse_convolutions(Graph(model)))
-
-
-def _checked(options: dict[str, Any]) -> Options:
-    return checked_options(Options, options)
 
 
 def _runs_here(options: Options) -> bool:

@@ -26,9 +26,9 @@ class Options(Table):
 
 class TfliteWriter(Toolchain):
     backend = "tflite"
+    options = Options
 
     def check_installed(self, options: dict[str, Any]) -> None:
-        checked_options(Options, options)
         require_installed("ai_edge_litert", "tflite")
 
     def place(self, model: ModelProto, job: Job) -> Placement | None:

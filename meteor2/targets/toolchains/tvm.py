@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 from onnx import ModelProto
+from pydantic import field_validator
 
 from meteor2.data.toml_file import Table
 from meteor2.runtime.backends import Kernel
 from meteor2.runtime.backends.tvm import PLAN_SUFFIX, WEIGHTS_SUFFIX, architecture
-from meteor2.spec.errors import InputError, ToolchainError, require_installed
+from meteor2.spec.errors import InputError, ToolchainError, choose, require_installed
 from meteor2.spec.manifest import CACHE, Artifact
 from meteor2.targets.ends import as_nhwc, describe
 from meteor2.targets.graph import Graph
@@ -38,9 +39,15 @@ class Options(Table):
     linker: str | None = None
     """A C compiler for that architecture."""
 
+    @field_validator("instructions")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        return choose("instruction set", name, [NATIVE, *INSTRUCTION_SETS])
+
 
 class Tvm(Toolchain):
     backend = "tvm"
+    options = Options
     spelling = Spelling(fused_sums=True)
 
     def check_installed(self, options: dict[str, Any]) -> None:

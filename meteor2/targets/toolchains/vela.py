@@ -44,7 +44,7 @@ class Options(Table):
     @property
     def ini(self) -> Path:
         arms = importlib.resources.files("ethosu.config_files") / "Arm" / "vela.ini"
-        return (self.config or Path(str(arms))).expanduser().absolute()
+        return (self.config or Path(str(arms))).absolute()
 
     @property
     def arguments(self) -> list[str]:
@@ -57,6 +57,7 @@ class Options(Table):
 
 class Vela(Toolchain):
     backend = "ethos_u"
+    options = Options
     spelling = Spelling(every_operator=True)
 
     def check_installed(self, options: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from meteor2.runtime.backends.tvm import architecture, lacking
 from meteor2.runtime.host import machine
-from meteor2.spec.errors import ToolchainError, choose
+from meteor2.spec.errors import ToolchainError
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,6 @@ def runs_here(name: str) -> bool:
 
 def resolve(name: str) -> str:
     """The known set of this name; for `native`, the fastest that this machine has."""
-    name = choose("instruction set", name, [NATIVE, *INSTRUCTION_SETS])
     found = next(filter(runs_here, INSTRUCTION_SETS), None) if name == NATIVE else name
     if found is None:
         raise ToolchainError(
