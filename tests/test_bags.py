@@ -249,4 +249,30 @@ def test_run_and_export_take_a_bag_of_a_rescaled_camera(exported, tmp_path):
     bundle, path = exported("onnxruntime")[0], write_bag(tmp_path / "bag", drive(FRONT, 16))
     results = run_bundle(bundle, path)["results"]
     assert len(results) == 16 and all(each["plan"] for each in results)
-    assert len(recorded_samples(load_bundle(bundle).layout, path).calibration) > 1
+    assert len(recorded_samples(load_bundle(bundle).layout, 30.0, path).calibration) > 1
+
+
+def test_image_procs_colour_topic_wins_over_its_grey_one(tmp_path):
+    for grey_name, name in (("image_rect", "image_rect_color"), ("image_mono", "image_color")):
+        messages = [(f"/a/{n}", 0, bags.raw(0, grey(len(n)))) for n in (grey_name, name)]
+        (frame,) = open_recording(write_bag(tmp_path / name, messages), ["a"])
+        assert (frame.images["a"] == len(name)).all()
+
+
+def test_a_stereo_camera_is_not_put_in_the_place_of_its_twin(tmp_path):
+    left, right = (bags.camera_info(0, FRONT.front) for _ in range(2))
+    right.p[3] = -0.3 * FRONT.front.fx
+    messages = [("/tf_static", 0, each) for each in bags.mounts(FRONT)]
+    for name, info in {"left": left, "right": right}.items():
+        messages.append((f"/{name}/camera_info", 0, info))
+        messages.append((f"/{name}/image_rect", 0, bags.raw(0, grey(0))))
+    path = write_bag(tmp_path / "bag", messages)
+    assert load_rig(f"{path}:left").front.position_m == pytest.approx(FRONT.front.position_m)
+    with pytest.raises(InputError, match=r"other stereo camera's frame.*'right'"):
+        load_rig(path)
+
+
+def test_a_ros_1_bag_is_named(tmp_path):
+    (tmp_path / "old.bag").write_text("#ROSBAG V2.0")
+    with pytest.raises(InputError, match="rosbags-convert"):
+        open_recording(tmp_path / "old.bag", ["front"])

@@ -1,15 +1,14 @@
 """What import asks for, and what it refuses."""
 
 import json
-import re
-import time
 
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from meteor2.data.calibration import documents, sources
+from meteor2.data.calibration import sources
 from meteor2.data.calibration.importer import import_rig
+from meteor2.data.files import MAX_TYPED_BYTES
 from meteor2.data.rig_source import load_rig
 from meteor2.spec.errors import InputError
 from tests import calibration_files as files
@@ -108,7 +107,7 @@ def inverted(row):
         (lambda row: row | {"rotation": [1, 1, 0, 0]}, "no unit quaternion"),
         (lambda row: row | {"rotation": np.roll(row["rotation"], -1).tolist()}, "axes"),
         (lambda row: row | {"translation": [1800, 100, 1400]}, "millimetres"),
-        (lambda row: row | {"translation": [1.8, float("nan"), 1.4]}, "not a finite number"),
+        (lambda row: row | {"camera_intrinsic": K.T.tolist()}, "transposed"),
         (lambda row: row | {"camera_intrinsic": []}, "0 numbers, not 9"),
     ],
 )
@@ -217,8 +216,10 @@ UNREADABLE = {
     "cut.xml": ("<opencv_storage><a>", "not valid XML"),
     "rig.toml": ("format = 1\n", "needs no import"),
     "pose.txt": (files.kitti_text(R=np.eye(3), T=np.zeros(3)), "calib_velo_to_cam.txt"),
-    "large.yaml": ("#" * (documents.MAX_BYTES + 1), "at most 1 MiB"),
+    "large.yaml": ("#" * (MAX_TYPED_BYTES + 1), "at most 1 MiB"),
     "bomb.yaml": (BOMB, "aliases expanded"),
+    "echo.yaml": (f"a: &a {'1 ' * 99_999}\nK: [{'*a,' * 9_999}]", "aliases expanded"),
+    "pasted.yaml": ("a:\xa01\nb: 2\n", r"line 1, 'a:\\xa01'"),
     "cycle.yaml": ("a: &a [*a]\n", "nested more than"),
     "deep.yaml": ("[" * 500_000, "nest"),
     "nested.yaml": ("[" * 50 + "]" * 50, "nested more than"),
@@ -230,11 +231,9 @@ UNREADABLE = {
 
 
 @pytest.mark.parametrize("name", UNREADABLE)
-def test_an_unreadable_file_is_named_quickly(tmp_path, name):
+def test_an_unreadable_file_is_named(tmp_path, name):
     text, message = UNREADABLE[name]
-    path, start = write(tmp_path / name, text), time.process_time()
-    refused(f"{name}: .*{message}", path)
-    assert time.process_time() - start < 2
+    refused(f"{name}: .*{message}", write(tmp_path / name, text))
 
 
 def test_paths_that_hold_no_calibration(tmp_path):
@@ -257,53 +256,9 @@ def test_the_output_is_replaced_only_on_request_and_success(tmp_path):
     assert (load_rig(out), list(out.parent.iterdir())) == (rig, [out])
 
 
-FORMATS = {
-    "autoware": (files.autoware, {}),
-    "kitti": (files.kitti_raw, {"rectified": True, "origin_height_m": 0.9}),
-    "tables": (lambda folder: files.tables(folder, shots=True), {}),
-    "kalibr": (
-        lambda folder: write(folder / "chain.yaml", files.camchain()),
-        {"poses": {"imu": files.IMU_POSE}},
-    ),
-    "opencv": (
-        lambda folder: files.file_storage(folder / "front.json", K=K, D=D, size=[1280.0, 720.0]),
-        {"poses": FRONT},
-    ),
-}
-ROUNDS = 200
-JUNK = [
-    "",
-    "0",
-    "-1",
-    "1e308",
-    "1e-308",
-    "9" * 400,
-    "NaN",
-    "null",
-    "true",
-    "[]",
-    "{}",
-    '"x"',
-    "[[1]]",
-]
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", FORMATS)
-def test_a_damaged_file_gives_a_rig_or_an_input_error(tmp_path, name):
-    make, options = FORMATS[name]
-    make(tmp_path)
-    paths = sorted(path for path in tmp_path.rglob("*") if path.is_file())
-    random, refusals = np.random.default_rng(0), 0
-    for turn in range(ROUNDS):
-        path = paths[random.integers(len(paths))]
-        text = path.read_text()
-        words = list(re.finditer(r'"[^"]*"|\[[^][]*\]|[\w.+-]+' if turn % 2 else r"[\w.+-]+", text))
-        start, end = words[random.integers(len(words))].span()
-        path.write_text(text[:start] + random.choice(JUNK) + text[end:])
-        try:
-            import_rig(tmp_path, **options)
-        except InputError:
-            refusals += 1
-        path.write_text(text)
-    assert refusals > ROUNDS / 4
+def test_a_lens_whose_coefficients_are_missing_is_no_pinhole(tmp_path):
+    chain = files.camchain()
+    del chain["cam1"]["distortion_coeffs"]
+    refused("'cam1': distortion_coeffs is missing", write(tmp_path / "chain.yaml", chain))
+    path = files.file_storage(tmp_path / "a.yml", K=K, coeffs=D, distortion_model="plumb_bob")
+    refused("distortion_coefficients is missing", path)

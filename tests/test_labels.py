@@ -70,6 +70,17 @@ def test_indicators_give_the_command_where_they_were_recorded(label, root):
     assert commands == ["right", "straight", "straight", "left"]
 
 
+@pytest.mark.parametrize(
+    ("attribute", "wanted"),
+    [("pedestrian.standing", 1), ("object_state.still", 1), ("pedestrian_state.standing", np.nan)],
+)
+def test_a_lone_box_stands_only_if_its_attribute_says_so(label, root, attribute, wanted):
+    drive = Drive(root, count=1)
+    tokens = [drive.add("attribute", "a", name=attribute)]
+    drive.track("a", "pedestrian", lambda t: (20, 0, 0), attribute_tokens=tokens)
+    assert label(drive).labels(0).agents.stationary == pytest.approx([wanted], nan_ok=True)
+
+
 def test_tracks_become_boxes_at_the_moment_of_the_image(label, root):
     drive = Drive(root, lambda t: (0, 10 * t, np.pi / 2), late_s=0.1)
     # Converters leave zeros for a velocity that they do not know.
@@ -246,6 +257,8 @@ def test_masks_are_read_as_pycocotools_wrote_them(seed):
         ("road_marking", None, "road_text", None),
         ("street_light", None, "pole", None),
         ("red_straight_left", None, "traffic_light", "red"),
+        ("crosswalk_unknown", None, "traffic_light", None),
+        ("pushable_pullable", None, "obstacle", None),
         ("crosswalk_green", None, "traffic_light", None),
     ],
 )

@@ -3,7 +3,9 @@
 import json
 import os
 import pickle
+import resource
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -99,7 +101,9 @@ def test_labels_are_made_once_and_again_after_any_change(label, drive, made, mon
 def test_a_copy_has_the_same_identity_and_nothing_is_written_into_it(label, drive, tmp_path):
     before = sorted(drive.root.rglob("*"))
     copy = shutil.copytree(drive.root, tmp_path / "copy")
-    first, second, other = label([drive.root, copy, more_drives(tmp_path / "more", "b")]).scenes
+    frames = label([drive.root, copy, more_drives(tmp_path / "more", "b")])
+    first, second, other = frames.scenes
+    assert frames.notes == [f"{copy}: is a copy or another version of an earlier scene; both count"]
     assert first.identity == second.identity != other.identity
     assert sorted(drive.root.rglob("*")) == before
     with pytest.raises(InputError, match="inside the recording"):
@@ -120,6 +124,61 @@ def test_a_run_that_stopped_goes_on_and_a_damaged_cache_is_made_anew(label, driv
         frames.labels(5)
     assert label(folder).labels(5).speed_mps == pytest.approx(1)
     assert made == ["a", "b", "c", "c", "b"]
+
+
+def test_a_scan_rewritten_in_place_is_noticed_and_its_old_labels_go(label, drive, tmp_path):
+    def nearest_m():
+        return np.nanmin(label(drive.root).labels(0).cameras["front"].range_m)
+
+    before_m, scan = nearest_m(), drive.root / "data" / "top" / "0.pcd.bin"
+    status = scan.stat()
+    drive.scan(0, np.array([[20.0, 5, 1]]))
+    os.utime(scan, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert (before_m, nearest_m()) == pytest.approx((38.6, 19.0), abs=0.1)
+    assert len(list(tmp_path.glob("cache/*/*.labels"))) == 1
+
+
+def test_a_file_that_arrives_outside_the_usual_folders_is_noticed(label, drive):
+    drive.rows["sample_data"][3]["filename"] = "late/3.jpg"
+    (drive.root / "late").mkdir()
+    assert len(label(drive.write())) == 3
+    shutil.copy(drive.root / "data" / "cam" / "3.jpg", drive.root / "late")
+    assert len(label(drive.root)) == 4
+
+
+def test_only_our_own_unused_entries_are_pruned(label, drive, tmp_path):
+    folder = more_drives(drive.root.parent)
+    used, unused = (Path(label(folder / name).scenes[0].file).parent for name in "ab")
+    theirs = [tmp_path / "cache" / "mine" / "scenes", tmp_path / "cache" / ("0" * 32) / "notes"]
+    for file in theirs:
+        file.parent.mkdir()
+        file.touch()
+    for entry in (tmp_path / "cache").iterdir():
+        os.utime(entry, (0, time.time() - 31 * 86400))
+    label([folder / "a", folder / "c"])
+    assert used.exists() and not unused.exists() and all(file.exists() for file in theirs)
+
+
+def test_a_full_disk_is_named_and_leaves_nothing_broken(label, drive, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(InputError) as refusal:
+            label(drive.root)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    refusal.match("cannot write the label cache.*--cache")
+    assert not list(tmp_path.glob("cache/*/*"))
+    assert label(drive.root).labels(3).agents.xy_m[0, 0] == 15
+
+
+def test_links_count_once_and_linked_tables_keep_their_images(label, drive, tmp_path):
+    (drive.root / "annotation").rename(tmp_path / "tables")
+    (drive.root / "annotation").symlink_to(tmp_path / "tables")
+    (drive.root.parent / "latest").symlink_to(drive.root)
+    folder = drive.root.parent
+    assert len(list(open_recording(folder, ["front"]))) == len(label(folder)) == 4
+    assert label(folder).frame(1).images["front"][0, 0, 2] == pytest.approx(40, abs=2)
 
 
 def test_an_image_that_changes_later_is_checked_again(label, drive):
@@ -157,12 +216,18 @@ def shift(rows, start, field, by):
         ("ego_pose", lambda rows: shift(rows, 15, "translation", [0, 30, 0]), "moves 30.0 m in"),
         ("ego_pose", lambda rows: shift(rows, 15, "timestamp", -300_000), "the pose jumps"),
         ("ego_pose", lambda rows: shift(rows, 0, "timestamp", 700_000), "0.70 s from its sample"),
-        ("ego_pose", lambda rows: shift(rows, 15, "translation", np.nan), "not finite"),
+        ("ego_pose", lambda rows: shift(rows, 15, "translation", np.nan), "record 16: tr.*finite"),
         ("ego_pose", lambda rows: rows.pop(10), "token 'p10'"),
         ("ego_pose", lambda rows: rows[0].update(rotation=[0] * 4), "malformed.*quat"),
+        ("ego_pose", lambda rows: rows[0].update(rotation=[1, 0, 0, 1]), "'p0' is no unit quat"),
+        ("ego_pose", lambda rows: rows[1].update(token="p0"), "two different records.*'p0'"),
+        ("sample", lambda rows: shift(rows, 0, "timestamp", 10**18), "record 1: timestamp"),
+        ("sample_data", lambda rows: rows[0].update(is_key_frame="false"), "valid boolean"),
+        ("sample_data", lambda rows: rows[1].update(sample_token="s0"), "two key frames of front"),
+        ("sample_annotation", lambda rows: rows[1].update(sample_token="s0"), "in a sample twice"),
         ("instance", lambda rows: rows.clear(), "token 'car'"),
         ("sample_annotation", lambda rows: rows[1].update(sample_token="s9"), "token 's9'"),
-        ("sample_annotation", lambda rows: rows[1].update(size=[2, 0, 1]), "size that is not pos"),
+        ("sample_annotation", lambda rows: rows[1].update(size=[2, 0, 1]), "record 2: size.1"),
         ("sample_data", lambda rows: rows[1].update(width=340), "calibration changes"),
     ],
 )

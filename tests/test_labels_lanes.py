@@ -10,6 +10,7 @@ from meteor2.data.labels.lanelet_map import read_lanelet_map
 from meteor2.data.labels.projection import projected
 from meteor2.data.labels.raster import Drawing, ribbon
 from meteor2.data.labels.record import IGNORED
+from meteor2.data.labels.route import Router
 from meteor2.spec import classes
 from meteor2.spec.errors import InputError
 from meteor2.spec.grid import Grid
@@ -93,6 +94,20 @@ def test_a_lanelet_map_gives_every_class_and_nothing_far_from_its_roads(root):
     assert labels.lanes_may_be is None
 
 
+def test_lanelet2s_own_spellings_and_two_way_lanes(tmp_path):
+    osm = Osm()
+    osm.way([(0, 5), (9, 5), (9, 9)], type="parking_lot", area="true")
+    bounds = [("left", osm.way([(0, 2), (90, 2)])), ("right", osm.way([(0, -2), (90, -2)]))]
+    osm.relation(bounds, type="lanelet", subtype="road", one_way="no")
+    osm.relation(bounds, type="lanelet", subtype="road", **{"participant:bicycle": "yes"})
+    osm.lane(0, 90, -2, -3, subtype="bicycle_lane")
+    lanelets = read_lanelet_map(osm.write(tmp_path))
+    assert [name for name, _ in lanelets.shapes] == ["parking", "road", "road", "road"]
+    assert [lane.left_m[0, :2].tolist() for lane in lanelets.roads] == [[0, 2], [90, -2]]
+    route_m = Router(lanelets.roads).route(np.array([85, 1, np.pi]), np.array([[70, 1]]), "")
+    assert route_m[-1] == pytest.approx((80, 1), abs=1e-3)
+
+
 def test_a_class_that_the_map_lacks_is_not_taught_as_absent(root):
     drive, osm = Drive(root), Osm()
     osm.lane(-20, 100, 2, -2)
@@ -118,6 +133,9 @@ def test_a_map_of_another_place_is_left_out(root):
         (lambda text: text.replace('<nd ref="1"', '<nd ref="77"'), "lacks the element.*'77'"),
         (lambda text: text.replace('v="-20"', 'v="west"'), "malformed.*west"),
         (lambda text: text.replace('v="-20"', 'v="nan"'), "not a finite number"),
+        (lambda text: text.replace('node id="2"', 'node id="1"'), "two nodes have the id '1'"),
+        (lambda text: text.replace('role="right"', 'role="left"'), "one left and one right"),
+        (lambda text: '<!DOCTYPE osm [<!ENTITY a "b">]>' + text, "XML entities"),
     ],
 )
 def test_a_broken_map_is_named(root, spoil, message):
@@ -140,6 +158,8 @@ def test_the_devkits_own_map_is_read(shared_data):
     [
         (None, (35.69, 139.78), (89612.894, 50251.505)),
         ("MGRS", (-33.8568, 151.2153), (34900.570, 52288.753)),
+        ("MGRS", (60.39, 5.32), (97230.220, 510.175)),
+        ("MGRS", (78.22, 20.5), (25171.257, 88808.049)),
         ("LocalCartesianUTM", (35.69, 139.78), (1823.720, 1086.503)),
         ("TransverseMercator", (35.69, 139.78), (1809.581, 1109.272)),
         ("LocalCartesian", (35.69, 139.78), (1810.305, 1109.716)),

@@ -16,7 +16,7 @@ from meteor2.geometry.camera import rigid, turned
 from meteor2.runtime.guardrail.statics import solid_voxels
 from meteor2.spec import classes
 from meteor2.spec.heads import VOXEL_FLOOR_M, VOXEL_M
-from tests.drives import CAMERA, Drive, Osm
+from tests.drives import CAMERA, Drive, Osm, placed
 
 CAR_M = (4.5, 1.8, 1.5)
 WALL = (30.1, 4.1, 0), (31, 12, 4)
@@ -42,6 +42,16 @@ def sweep(drive, n, *blocks):
         enters, leaves = crossings.min(axis=0).max(axis=1), crossings.max(axis=0).min(axis=1)
         reach = np.where((enters > 0) & (enters < leaves), np.minimum(reach, enters), reach)
     drive.scan(n, eye + rays[reach < 70] * reach[reach < 70, None])
+
+
+def test_a_cloud_stored_in_the_ego_frame_has_no_rays_from_the_ground(tmp_path):
+    """They would free the space of low things, which the real LiDAR looks over."""
+    drive = Drive(tmp_path / "drive", count=1)
+    drive.lidar = np.eye(4)
+    drive.rows["calibrated_sensor"][1] |= placed(drive.lidar)
+    drive.scan(0, np.array([[30.1, 0.1, 1.6], [30.1, 0.1, 0]]))
+    found = names_at(label(drive).labels(0), (10, 0.1, 0.5), (10, 0.1, 1.6), (30.1, 0.1, 1.6))
+    assert found == [None, "free", "obstacle"]
 
 
 def names_at(labels, *points_m):

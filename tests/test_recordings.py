@@ -10,6 +10,7 @@ from meteor2 import InputError, Rig, load_rig, open_recording
 from meteor2.data.calibration.importer import import_rig
 from meteor2.data.recordings import open_for_rig
 from meteor2.runtime.frames import read_image
+from tests.drives import Drive
 from tests.recordings import image, write_images, write_nuscenes
 from tests.rigs import pitched
 
@@ -212,3 +213,22 @@ def test_frames_of_a_rescaled_copy_of_the_rig_say_their_scale(tmp_path):
         frame = next(iter(open_for_rig(path, FRONT, str, stated)))
         assert frame.rig["front"].width == frame.images["front"].shape[1] == half["front"].width
     assert next(iter(open_for_rig(bare, FRONT, str))).rig is None
+
+
+def test_frames_at_a_jump_of_the_localiser_have_no_speed(tmp_path):
+    drive = Drive(tmp_path, lambda t: (10 * t + 3 * (t > 1.02), 0, 0), count=7)
+    recording = open_recording(drive.write(), ["front"])
+    recording.want(["history"])
+    frames = list(recording)
+    assert [frame.speed_mps for frame in frames[::2]] == pytest.approx([10, None, 10, 10])
+    assert frames[4].history_m is None and "the poses jump" in recording.notes[0]
+
+
+def test_scenes_that_overlap_in_time_stay_whole_and_a_lost_record_is_counted(tmp_path):
+    drive = Drive(tmp_path, count=5)
+    for row in drive.rows["sample"][1::2]:
+        row["scene_token"] = "other"
+    del drive.rows["sample_data"][4]
+    recording = open_recording(drive.write(), ["front"])
+    assert [frame.name for frame in recording] == ["s0", "s2", "s1", "s3"]
+    assert recording.notes == ["1 samples lack a camera's key frame, and were left out"]

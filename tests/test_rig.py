@@ -1,7 +1,9 @@
 """Rig files, `--rig` and the comparison of two rigs."""
 
+import tomllib
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from meteor2.data.rig_file import rig_to_toml
 from meteor2.data.rig_source import load_rig
 from meteor2.geometry.rig import Rig
 from meteor2.spec.errors import InputError
-from tests.calibration_files import write
+from tests.calibration_files import optical, write
 
 FRONT = load_rig("front")
 
@@ -22,6 +24,55 @@ def test_a_rig_survives_its_file_and_its_list(tmp_path, preset):
     assert load_rig(write(tmp_path / "rig.toml", text)) == rig
     assert load_rig(write(tmp_path / "windows.TOML", "\ufeff" + text.replace("\n", "\r\n"))) == rig
     assert Rig.from_list(rig.to_list()) == rig
+
+
+FORMAT_1 = """
+format = 1
+allow_unusual = true
+
+[[camera]]
+name = "nose"
+width = 1000
+height = 600
+fx = 500
+fy = 400.0
+cx = 560.0
+cy = 340.0
+position_m = [2, 0, 1.5]
+heading_deg = 0
+pitch_down_deg = 0
+
+[[camera]]
+name = "Left-2"
+width = 1000
+height = 600
+fx = 500.0
+fy = 510.0
+cx = 490.0
+cy = 310.0
+position_m = [1.0, 0.8, 1.2]
+heading_deg = 80.0
+pitch_down_deg = 20.0
+roll_deg = 5.0
+lens = "plumb_bob"
+distortion = [-0.2, 0.05, 0.001, -0.002, 0.01]
+"""
+
+
+def test_format_1_keeps_its_meaning(tmp_path):
+    """Users keep these files. Never change this sample to suit the code."""
+    rig = load_rig(write(tmp_path / "rig.toml", FORMAT_1))
+    nose, left = rig.cameras
+    assert (rig.names, left.width, left.height) == (("nose", "Left-2"), 1000, 600)
+    assert nose.project(np.array([12.0, 1, 0])) == pytest.approx((510, 400))
+    point_m, pose = np.array([3.0, 6, 0]), optical(1.0, 0.8, 1.2, 80, 20, 5)
+    matrix = np.array([[500.0, 0, 490], [0, 510, 310], [0, 0, 1]])
+    ray, lens = (point_m - pose[:3, 3]) @ pose[:3, :3], np.array([-0.2, 0.05, 0.001, -0.002, 0.01])
+    wanted, _ = cv2.projectPoints(ray[None], np.zeros(3), np.zeros(3), matrix, lens)
+    assert left.project(point_m) == pytest.approx(wanted.ravel())
+    assert load_rig(write(tmp_path / "bare.toml", FORMAT_1.replace("format = 1", ""))) == rig
+    written, sample = tomllib.loads(rig_to_toml(rig)), tomllib.loads(FORMAT_1)
+    assert written | {"camera": written["camera"][1]} == sample | {"camera": sample["camera"][1]}
 
 
 def test_cameras_are_picked_in_order_whatever_the_case(tmp_path):
@@ -67,7 +118,11 @@ def test_a_bad_source(tmp_path, monkeypatch, source, message):
         ("1280\nheight = 720", "1600\nheight = 900", "camera 'front'.*another image size"),
         ('"pinhole"', '"ds"', "camera 'front'.*'ds' is not supported"),
         ('"front"', '"../front"', "letters, digits"),
-        ("format = 1", "format = 2", "format 2 is unknown"),
+        ("format = 1", "format = 2\nlidars = []", "format 2 needs a newer meteor2"),
+        ("format = 1", "format = true", "write `format = 1`"),
+        ("heading_deg = 0.0", "heading_deg = true", "heading_deg: .*valid number"),
+        ("pitch_down_deg = 0.0", "pitch_down_deg = 175", "within 90 degrees"),
+        ("fx = 762.7", "fx = 762,7", "not valid TOML.*'fx = 762,7'"),
     ],
 )
 def test_a_mistyped_file(tmp_path, old, new, message):

@@ -8,6 +8,7 @@ import typer
 from meteor2.cli.common import (
     Format,
     FormatOption,
+    listed,
     print_json,
     print_table,
     progress,
@@ -48,7 +49,7 @@ def labels(
         from meteor2.data.labels.pictures import draw_labels
         from meteor2.data.rig_source import load_rig
 
-        names = [name.strip() for name in camera.split(",")] if camera else None
+        names = listed(camera) if camera else None
         chosen = load_rig(rig) if rig else None
         result = draw_labels(
             recordings, out, cameras=chosen.pick(names) if chosen and names else chosen or names,

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from meteor2.cli.common import Format, FormatOption, print_json, print_table, reporting_errors
+from meteor2.cli.common import (
+    Format,
+    FormatOption,
+    listed,
+    print_json,
+    print_table,
+    reporting_errors,
+)
 from meteor2.data.calibration.options import EVERY, POSE
 from meteor2.spec.errors import InputError
 
@@ -98,7 +105,7 @@ def import_(
         result = import_rig(
             sources,
             out,
-            cameras=[each.strip() for listed in camera or () for each in listed.split(",")],
+            cameras=listed(",".join(camera or ())),
             names=names,
             poses=_pairs("--pose", pose, _numbers),
             origin_height_m=origin_height,

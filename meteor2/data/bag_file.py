@@ -105,14 +105,17 @@ class BagFile:
             yield
         # Damage comes out of SQLite, the decompressors and the parsers, each as its own kind.
         except Exception as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
             raise InputError(
-                f"{self.path}: the bag cannot be read ({error}); if its recording was cut off, "
+                f"{self.path}: the bag cannot be read ({cause}); if its recording was cut off, "
                 "try `ros2 bag reindex` or `mcap recover`"
             ) from error
 
 
 def find_bag(path: Path) -> BagFile | None:
     """A bag's folder, one of its files, or a folder of files that lost their metadata.yaml."""
+    if path.suffix.lower() == ".bag" and path.is_file():
+        raise InputError(f"{path}: is a ROS 1 bag; make a ROS 2 bag of it with `rosbags-convert`")
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     parts = [file for file in files if _STORAGE.search(file.name) and file.is_file()]
     if not parts:
@@ -128,9 +131,11 @@ def _cameras(types: dict[str, str]) -> dict[str, CameraTopics]:
             *above, leaf = topic.removesuffix("/compressed").strip("/").split("/")
             # A topic that is not called an image is called after its camera.
             named = not leaf.lower().startswith(("image", "raw", "rect"))
-            streams[tuple(above + [leaf] * named)].append(
-                ("rect" in leaf and not named, kind == COMPRESSED, len(topic), topic)
-            )
+            marks = set() if named else set(leaf.lower().split("_"))
+            rectified = any(mark.startswith("rect") for mark in marks)
+            # image_proc's image_mono and image_rect are grey; image_rect_color is not.
+            rank = "mono" in marks, rectified, "color" not in marks, kind == COMPRESSED, len(topic)
+            streams[tuple(above + [leaf] * named)].append((rank, rectified, topic))
     words = {space: [word for word in space if word not in _STREAMS] for space in streams}
     cameras = {}
     for space, found in sorted(streams.items()):
@@ -139,7 +144,7 @@ def _cameras(types: dict[str, str]) -> dict[str, CameraTopics]:
         unique = (n for n in range(1, len(own) + 1) if all(own[-n:] != o[-n:] for o in others))
         count = next(unique, None)
         name = camera_name("_".join(own[-count:] if count else space) or "camera", Path())
-        rectified, _, _, topic = min(found)
+        _, rectified, topic = min(found)
         info = "/".join(["", *space, "camera_info"])
         cameras[name] = CameraTopics(topic, info if types.get(info) == _INFO else None, rectified)
     return cameras

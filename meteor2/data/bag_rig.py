@@ -12,6 +12,7 @@ from meteor2.data.calibration import autoware, lenses, mounting, ros
 from meteor2.data.calibration.frames import Frames, Placement
 from meteor2.data.calibration.options import Options
 from meteor2.data.calibration.parts import Intrinsics, Link
+from meteor2.data.ego_track import is_unit
 from meteor2.geometry.camera import BODY_FROM_OPTICAL, Camera, rigid
 from meteor2.spec.errors import InputError
 
@@ -42,11 +43,20 @@ class BagCalibration:
         if message is None or not message.k.any():
             return self._filled(name, like, "no calibrated camera_info")
         intrinsics, frame = self._intrinsics(name, message, rectified), message.header.frame_id
-        if placement := self._placement(frame.lstrip("/")):
+        lack = f"no /tf_static from base_link to '{frame}'"
+        # A stereo pair's second camera may name the first one's frame, with the baseline in P.
+        if message.p[[3, 7]].any() and self._frames_named.count(frame) > 1:
+            lack = f"only the other stereo camera's frame '{frame}'"
+        elif placement := self._placement(frame.lstrip("/")):
             return mounting.mount(intrinsics, placement, allow_unusual=True), None
-        like, lack = self._filled(name, like, f"no /tf_static from base_link to '{frame}'")
+        like, lack = self._filled(name, like, lack)
         unturned = replace(intrinsics, image_from_optical=tuple(np.eye(3).flat))
         return mounting.mount(unturned, Placement(frame, like.ego_from_camera), True), lack
+
+    @cached_property
+    def _frames_named(self) -> list[str]:
+        infos = (self._bag.first(each.info or "") for each in self._bag.cameras.values())
+        return [self._bag.parsed(info).header.frame_id for info in infos if info]
 
     def _filled(self, name: str, like: Camera | None, lack: str) -> tuple[Camera, str]:
         if like is None:
@@ -83,6 +93,8 @@ class BagCalibration:
 def _pose(transform: Any, frame: str) -> np.ndarray:
     turn, at = transform.rotation, transform.translation
     quaternion = [turn.x, turn.y, turn.z, turn.w]
-    if not abs(np.linalg.norm(quaternion) - 1) < 1e-2:
+    if not is_unit(quaternion):
         raise InputError(f"/tf_static: the rotation of '{frame}' is no unit quaternion")
+    if not (np.abs((at.x, at.y, at.z)) < 1e8).all():
+        raise InputError(f"/tf_static: the translation of '{frame}' is no finite number of metres")
     return rigid(Rotation.from_quat(quaternion).as_matrix(), (at.x, at.y, at.z))

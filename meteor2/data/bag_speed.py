@@ -8,7 +8,7 @@ import numpy as np
 
 from meteor2.data.bag_file import VELOCITY_REPORTS, BagFile, Message
 from meteor2.data.bag_rig import BagCalibration
-from meteor2.data.ego_track import interpolate
+from meteor2.data.ego_track import MAX_SPEED_MPS, interpolate
 from meteor2.spec.errors import InputError
 from meteor2.spec.inputs import HISTORY_TIMES_S
 
@@ -41,7 +41,7 @@ class BagSpeed:
         self._readings: dict[int, tuple[float, float]] = {}
 
     def add(self, message: Message, stamp_ns: int) -> None:
-        if (motion := self._motion(message)) is not None and np.isfinite(motion[0]):
+        if (motion := self._motion(message)) is not None and abs(motion[0]) <= MAX_SPEED_MPS:
             self._readings[stamp_ns] = motion
 
     def at(self, stamps_ns: np.ndarray) -> np.ndarray:

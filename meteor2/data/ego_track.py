@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from meteor2.data.tables import Row, Tables
@@ -14,6 +15,9 @@ MAX_GAP_S = 1.5
 """Positions further apart in time than this say nothing about the motion between them."""
 _SPEED_WINDOW_S = 0.1
 _SAME_TIME_S = 1e-3
+# No car does these, so a clock or a localiser has jumped.
+MAX_SPEED_MPS, _MAX_ACCELERATION_MPS2, _POSE_NOISE_M = 100.0, 25.0, 1.0
+SMOOTHING_S = 0.25
 # Poses that no sample owns count for a scene this long before and after its samples.
 _MARGIN_US = 10_000_000
 
@@ -41,7 +45,17 @@ def rates(times_s: np.ndarray, values: np.ndarray, at_s: np.ndarray, half_s: flo
 
 def rotations_of(rows: list[Row]) -> np.ndarray:
     """[n, 3, 3] from records with a w, x, y, z quaternion."""
-    return Rotation.from_quat([row["rotation"] for row in rows], scalar_first=True).as_matrix()
+    quaternions = np.array([row["rotation"] for row in rows], float).reshape(len(rows), 4)
+    if (odd := ~is_unit(quaternions)).any():
+        raise ValueError(f"the rotation of {rows[odd.argmax()]['token']!r} is no unit quaternion")
+    if not rows:
+        return np.empty((0, 3, 3))
+    return Rotation.from_quat(quaternions, scalar_first=True).as_matrix()
+
+
+def is_unit(quaternions: ArrayLike) -> np.ndarray:
+    """SciPy would scale any four numbers to a rotation."""
+    return np.abs(np.hypot.reduce(quaternions, axis=-1) - 1) < 1e-2
 
 
 def yaw_of(rotation: np.ndarray) -> np.ndarray:
@@ -66,7 +80,7 @@ class EgoTrack:
         return cls(
             start_us,
             np.array([pose["timestamp"] - start_us for pose in poses]) / 1e6,
-            np.array([pose["translation"] for pose in poses], float).reshape(len(poses), 3),
+            np.array([pose["translation"] for pose in poses], float),
             rotations_of(poses),
             {pose["token"]: number for number, pose in enumerate(poses)},
         )
@@ -78,14 +92,36 @@ class EgoTrack:
         return (velocity * self.rotation[:, :, 0]).sum(axis=1)
 
     @cached_property
+    def jumps(self) -> dict[int, str]:
+        """What the car does that no car can, by the pose at which it starts."""
+        moved_m = np.linalg.norm(np.diff(self.position_m, axis=0), axis=1)
+        steps_s = np.diff(self.times_s)
+        leaps = np.flatnonzero(moved_m > _POSE_NOISE_M + MAX_SPEED_MPS * steps_s).tolist()
+        found = {n: f"moves {moved_m[n]:.1f} m in {steps_s[n]:.3f} s" for n in leaps}
+        change = rates(self.times_s, self.speeds_mps[:, None], self.times_s, SMOOTHING_S)[:, 0]
+        for n in np.flatnonzero(np.abs(change) > _MAX_ACCELERATION_MPS2).tolist():
+            found.setdefault(n, f"accelerates at {change[n]:.0f} m/s^2")
+        return found
+
+    def is_steady(self, pose: int, before_s: float = 0.0) -> bool:
+        """Whether no jump spoils what the poses say of this moment, and of so long before it."""
+        if not self.jumps:
+            return True
+        first = np.array(list(self.jumps))
+        last = np.minimum(first + 1, len(self.times_s) - 1)
+        late = self.times_s[last] >= self.times_s[pose] - before_s - SMOOTHING_S
+        return not (late & (self.times_s[first] <= self.times_s[pose] + SMOOTHING_S)).any()
+
+    @cached_property
     def ground_poses(self) -> np.ndarray:
         """[n, 3] world x, y and yaw."""
         return np.column_stack([self.position_m[:, :2], yaw_of(self.rotation)])
 
     def history_m(self, pose: int) -> np.ndarray | None:
-        """`Frame.history_m`, or None where the track does not go back that far."""
+        """`Frame.history_m`, or None where the track does not go back that far unbroken."""
         past_m = interpolate(self.times_s, self.position_m, self.times_s[pose] + HISTORY_TIMES_S)
-        return self.to_ego(pose, past_m)[:, :2] if np.isfinite(past_m).all() else None
+        known = np.isfinite(past_m).all() and self.is_steady(pose, -HISTORY_TIMES_S[-1])
+        return self.to_ego(pose, past_m)[:, :2] if known else None
 
     def to_world(self, pose: int, points_m: np.ndarray) -> np.ndarray:
         return points_m @ self.rotation[pose].T + self.position_m[pose]

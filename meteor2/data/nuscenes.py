@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from meteor2.data.ego_track import ego_tracks
+from meteor2.data.calibration.parts import numbers, pinhole
+from meteor2.data.ego_track import ego_tracks, is_unit
 from meteor2.data.nuscenes_inputs import RecordedInputs
-from meteor2.data.tables import Row, Tables, by_token, read_table, table_errors
-from meteor2.geometry.camera import Camera
+from meteor2.data.tables import Row, Tables, by_token, grouped, read_table, table_errors
+from meteor2.geometry.camera import Camera, rigid
 from meteor2.geometry.rig import Rig
 from meteor2.runtime.frames import Frame, Recording, read_image
 from meteor2.spec.errors import InputError
@@ -27,18 +28,18 @@ def camera_from_row(name: str, row: Row, width: int, height: int, fisheye: bool 
     """A `calibrated_sensor` record, which is sensor to ego with a w, x, y, z quaternion."""
     # Every scene repeats its vehicle's calibration, and checking a camera takes a millisecond.
     fields = {key: row[key] for key in _CAMERA_FIELDS if key in row}
-    return _camera(name, json.dumps(fields, default=np.ndarray.tolist), width, height, fisheye)
+    return _camera(name, json.dumps(fields), width, height, fisheye)
 
 
 @lru_cache(maxsize=256)
 def _camera(name: str, fields: str, width: int, height: int, fisheye: bool) -> Camera:
     row = json.loads(fields)
-    if not abs(np.linalg.norm(row["rotation"]) - 1) < 1e-2:
+    if not is_unit(row["rotation"]):
         raise InputError(f"camera '{name}': the rotation {row['rotation']} is no unit quaternion")
-    pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_quat(row["rotation"], scalar_first=True).as_matrix()
-    pose[:3, 3] = row["translation"]
-    (fx, _, cx), (_, fy, cy), _ = row["camera_intrinsic"]
+    rotation = Rotation.from_quat(row["rotation"], scalar_first=True)
+    pose = rigid(rotation.as_matrix(), row["translation"])
+    label = f"camera '{name}': camera_intrinsic"
+    fx, fy, cx, cy = pinhole(numbers(row["camera_intrinsic"], label, 9), label)
     distortion = row.get("camera_distortion") or ()
     distortion = tuple(distortion) if len(distortion) == 4 or any(distortion) else ()
     lens = "rational_polynomial" if len(distortion) > 5 else "plumb_bob"
@@ -161,7 +162,7 @@ class NuScenesRecording(Recording):
                 f"{self._folder}: the four distortion coefficients of '{name}' fit two lens "
                 "models; make a rig file with `meteor2 rig import` and its --lens"
             )
-        fisheye = self._like is not None and self._like[name].lens == "equidistant"
+        fisheye = self._like[name].lens == "equidistant"
         return camera_from_row(name, row, width, height, fisheye)
 
     def _shots_by_camera(self, tables: Tables) -> dict[str, list[Row]]:
@@ -177,23 +178,31 @@ class NuScenesRecording(Recording):
         samples = by_token(tables["sample"])
         keyed: dict[str, dict[str, Row]] = defaultdict(dict)
         for name, rows in shots.items():
-            for row in rows:
-                if row["is_key_frame"]:
-                    keyed[row["sample_token"]][name] = row
-        found = (
-            KeyFrame(
-                token, samples[token]["timestamp"] / 1e6, rows, self._speed(samples[token], rows)
-            )
-            for token, rows in keyed.items()
-            if len(rows) == len(shots)
-        )
-        return sorted(found, key=lambda frame: frame.time_s)
+            for row in (row for row in rows if row["is_key_frame"]):
+                if keyed[row["sample_token"]].setdefault(name, row) is not row:
+                    raise InputError(
+                        f"{self._folder}: sample {row['sample_token']!r} has two key frames of "
+                        f"{name}; is_key_frame must be false for all but one"
+                    )
+        ordered = sorted((samples[token] for token in keyed), key=lambda row: row["timestamp"])
+        # Two vehicles' scenes may overlap in time.
+        found = [
+            KeyFrame(row["token"], row["timestamp"] / 1e6, rows, self._speed(row, rows))
+            for scene in grouped(ordered, "scene_token").values()
+            for row in scene
+            if len(rows := keyed[row["token"]]) == len(shots)
+        ]
+        if lacking := len(samples) - len(found):
+            self.notes.append(f"{lacking} samples lack a camera's key frame, and were left out")
+        if jumps := sum(bool(track.jumps) for track in self.tracks.values()):
+            self.notes.append(f"the poses jump in {jumps} scenes; frames there have no speed")
+        return found
 
     def _speed(self, sample: Row, shots: dict[str, Row]) -> float | None:
         """When the first camera took its image."""
         track = self.tracks.get(sample["scene_token"])
         pose = shots[self.cameras[0]]["ego_pose_token"]
-        if track is None or pose not in track.index:
+        if track is None or pose not in track.index or not track.is_steady(track.index[pose]):
             return None
         speed_mps = float(track.speeds_mps[track.index[pose]])
         return speed_mps if np.isfinite(speed_mps) else None

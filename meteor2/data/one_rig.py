@@ -4,6 +4,7 @@ Two vehicles' cameras differ mostly in where they point and in their lenses, whi
 exactly. What a few centimetres between their mounts do, no warp can undo.
 """
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -28,15 +29,20 @@ def check_rig(rig: Rig, scenes: Iterable[Scene], warp: bool) -> int:
 
     Returns how many other calibrations there are.
     """
-    limits = (MOST_MOVED_M, MOST_TURNED_DEG, MOST_ZOOM) if warp else ()
     rigs = {scene.rig: scene for scene in scenes}
-    for other, scene in rigs.items():
-        if differences := rig.differences(other, *limits):
+    others = {other: scene for other, scene in rigs.items() if rig.differences(other)}
+    for other, scene in others.items():
+        start = f"the scene {scene.name} is from another rig than the network's"
+        if far := rig.differences(other, MOST_MOVED_M, MOST_TURNED_DEG, MOST_ZOOM):
+            end = "Train on each rig apart" if warp else "Its scores would mean nothing"
+            raise InputError(f"{start}: {far[0]}. {end}")
+        if not warp:
             raise InputError(
-                f"the scene {scene.name} is from another rig than the network's: {differences[0]}. "
-                + ("Train on each rig apart" if warp else "Its scores would mean nothing")
+                f"{start}: {rig.differences(other)[0]}. Training warps such images, but a vehicle "
+                "does not, so their scores would mean nothing; score a network that was trained "
+                f"or exported with --rig {shlex.quote(scene.root)}"
             )
-    return sum(bool(rig.differences(other)) for other in rigs)
+    return len(others)
 
 
 def labelled_frame(rig: Rig, frames: LabelledFrames, index: int) -> tuple[Frame, Labels]:

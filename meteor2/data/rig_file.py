@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import StrictBool, StrictFloat
 
 from meteor2.data.calibration.doubts import typed_doubt
 from meteor2.data.toml_file import Table, read_toml, validate
@@ -12,6 +13,8 @@ from meteor2.geometry.rig import MAX_CAMERAS, Rig
 from meteor2.runtime.atomic import write_file
 from meteor2.spec.errors import InputError
 
+FORMAT = 1
+"""Every later version reads format 1 as this one does. A new key needs a new number."""
 _LEGEND = "# x forward, y left, z up, from a point on the ground. Heading turns to the left."
 
 
@@ -19,33 +22,37 @@ class _CameraTable(Table):
     name: str
     width: int
     height: int
-    fx: float
-    fy: float
-    cx: float
-    cy: float
-    position_m: tuple[float, float, float]
-    heading_deg: float
-    pitch_down_deg: float
-    roll_deg: float = 0.0
+    fx: StrictFloat
+    fy: StrictFloat
+    cx: StrictFloat
+    cy: StrictFloat
+    position_m: tuple[StrictFloat, StrictFloat, StrictFloat]
+    heading_deg: StrictFloat
+    pitch_down_deg: StrictFloat
+    roll_deg: StrictFloat = 0.0
     lens: str = "pinhole"
-    distortion: tuple[float, ...] = ()
+    distortion: tuple[StrictFloat, ...] = ()
 
 
 class _RigTable(Table):
-    format: int = 1
-    allow_unusual: bool = False
+    allow_unusual: StrictBool = False
     camera: list[dict[str, Any]]
 
 
 def read_rig_file(path: Path) -> Rig:
-    document = validate(_RigTable, read_toml(path), path)
-    if document.format != 1:
-        raise InputError(f"{path}: format {document.format} is unknown; this version reads 1")
+    keys = read_toml(path)
+    # Before the other keys, which a newer format may have changed.
+    number = keys.pop("format", FORMAT)
+    if type(number) is not int or number < 1:
+        raise InputError(f"{path}: format is {number!r:.40}; write `format = {FORMAT}`")
+    if number > FORMAT:
+        raise InputError(f"{path}: format {number} needs a newer meteor2; this one reads {FORMAT}")
+    document = validate(_RigTable, keys, path)
     if len(document.camera) > MAX_CAMERAS:
         raise InputError(f"{path}: a rig has at most {MAX_CAMERAS} cameras")
     cameras = []
     for number, table in enumerate(document.camera, 1):
-        camera = validate(_CameraTable, table, f"{path}: camera '{table.get('name', number)}'")
+        camera = validate(_CameraTable, table, f"{path}: camera {table.get('name', number)!r:.70}")
         cameras.append(camera.model_dump() | {"lens": camera.lens.strip().lower()})
     try:
         rig = Rig.from_list(cameras)
@@ -58,7 +65,7 @@ def read_rig_file(path: Path) -> Rig:
 
 def rig_to_toml(rig: Rig) -> str:
     """Text that `read_rig_file` reads back as this rig."""
-    lines = [_LEGEND, "format = 1", *(["allow_unusual = true"] if typed_doubt(rig) else [])]
+    lines = [_LEGEND, f"format = {FORMAT}", *(["allow_unusual = true"] if typed_doubt(rig) else [])]
     for camera in rig.to_list():
         # JSON's numbers, lists and plain strings are TOML too, and a list stays on one line.
         values = (f"{key} = {json.dumps(value, default=_plain)}" for key, value in camera.items())

@@ -7,16 +7,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from meteor2.data.files import MIB, read_bytes
+from meteor2.data.table_fields import record_of
+from meteor2.data.toml_file import validate
 from meteor2.spec.errors import InputError
 
 Row = dict[str, Any]
 
+SENSOR_FOLDERS = ("data", "samples")
+"""In the root of a t4dataset, and of nuScenes."""
 SIMULATOR = "meteor2-simulator"
 """The `vehicle` in the log of a simulated recording, whose annotations leave nothing out."""
 
+# The largest of nuScenes' own is 1.3 GB.
+MAX_TABLE_BYTES = 4096 * MIB
 # A t4dataset as downloaded is PROJECT/DATASET/VERSION/annotation.
 _MAX_DEPTH = 3
 # How a scene's rows follow from its samples. A table's rows are those whose field, or one item of
@@ -56,7 +64,11 @@ def find_all_tables(path: Path, depth: int = _MAX_DEPTH) -> list[Path]:
     if tables := find_tables(path):
         return [tables]
     below = subfolders(path) if depth else []
-    return [tables for folder in below for tables in find_all_tables(folder, depth - 1)]
+    # A link such as `latest` would count its recording twice.
+    found: dict[Path, Path] = {}
+    for tables in (tables for folder in below for tables in find_all_tables(folder, depth - 1)):
+        found.setdefault(tables.resolve(), tables)
+    return list(found.values())
 
 
 def subfolders(path: Path) -> list[Path]:
@@ -72,17 +84,23 @@ def _holds_tables(folder: Path) -> bool:
     return os.access(f"{folder}/sample_data.json", os.F_OK)
 
 
-def read_table(folder: Path, name: str) -> list[Row]:
+def read_table(folder: Path, name: str, most_bytes: int = MAX_TABLE_BYTES) -> list[Row]:
+    """Its records, with fields of the right types. One that is repeated exactly counts once."""
     path = folder / f"{name}.json"
     try:
-        rows = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        rows = json.loads(read_bytes(path, most_bytes))
+    except MemoryError:
+        raise InputError(f"{path}: does not fit in memory; split the recording by scene") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from error
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise InputError(f"{path}: a table is a list of records")
-    return rows
+    record, unique = record_of(name), dict[str | int, Row]()
+    for number, row in enumerate(rows, 1):
+        validate(record, row, f"{folder}/{name}.json: record {number}")
+        if (twin := unique.setdefault(row.get("token", number), row)) is not row and twin != row:
+            raise InputError(f"{path}: two different records have the token {row['token']!r}")
+    return list(unique.values())
 
 
 @contextmanager
@@ -119,9 +137,12 @@ class Tables:
     folder: Path
     rows: dict[str, list[Row]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def root(self) -> Path:
-        """What file names are relative to."""
+        """What file names are relative to. Tables that are a link may be away from the images."""
+        beside = self.folder.parent.resolve()
+        if self.folder.is_symlink() and any((beside / n).is_dir() for n in SENSOR_FOLDERS):
+            return beside
         return self.folder.resolve().parent
 
     @property

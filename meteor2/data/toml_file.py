@@ -1,5 +1,6 @@
 """TOML files that users type: rigs, presets and profiles."""
 
+import re
 import tomllib
 from collections.abc import Callable
 from importlib import resources
@@ -8,9 +9,14 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from meteor2.data.files import MAX_DEPTH, TOO_DEEP, is_too_deep, read_text
 from meteor2.spec.errors import InputError, choose
 
-MAX_BYTES = 1 << 20
+# The parser's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}"""
+)
+_MAX_EXTENDS = 8
 
 
 class Table(BaseModel):
@@ -37,14 +43,25 @@ def locate(kind: str, name: str | Path, package: str) -> Path:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: a TOML file may hold at most {MAX_BYTES} bytes")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid UTF-8 TOML: {error}") from error
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path}: {TOO_DEEP}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: not valid TOML: {error}{_line_of(error, text)}") from error
+    if is_too_deep(document):
+        raise InputError(f"{path}: {TOO_DEEP}")
+    return document
+
+
+def _line_of(error: ValueError, text: str) -> str:
+    """As Python writes it, so that a no-break space shows."""
+    match = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(match[1]) - 1] if match else ""
+    return f": {line[:60]!r}" if line else ""
 
 
 def validate(model: type[T], data: Any, source: object) -> T:
@@ -58,7 +75,7 @@ def validate(model: type[T], data: Any, source: object) -> T:
             text = problem["msg"].removeprefix("Value error, ")
             text = "unknown key" if problem["type"] == "extra_forbidden" else text
             problems.append(f"{field}: {text}" if field else text)
-        raise InputError(f"{source}: {'; '.join(problems)}") from error
+        raise InputError(f"{source}: {' '.join('; '.join(problems).split())}") from error
 
 
 def read_extending(
@@ -72,9 +89,14 @@ def read_extending(
     data = read(path)
     if "extends" not in data:
         return data
-    if depth > 8:
-        raise InputError(f"{path}: `extends` goes round in a circle")
-    base = path.parent / locate(kind, str(data.pop("extends")), package)
+    if depth >= _MAX_EXTENDS:
+        raise InputError(f"{path}: `extends` goes round in a circle, or over {_MAX_EXTENDS} deep")
+    if not (isinstance(name := data.pop("extends"), str) and name.isprintable()):
+        raise InputError(f"{path}: `extends` takes the name of one {kind}, or of a .toml file")
+    try:
+        base = path.parent / locate(kind, name, package)
+    except InputError as error:
+        raise InputError(f"{path}: extends an {error}") from None
     return _merged(read_extending(base, kind, package, read, depth + 1), data)
 
 

@@ -46,7 +46,7 @@ class Camera:
             self._check_intrinsics()
             self._check_pose()
         except InputError as error:
-            raise InputError(f"camera '{self.name}': {error}") from None
+            raise InputError(f"camera {self.name!r:.70}: {error}") from None
 
     @classmethod
     def from_pose(cls, name: str, ego_from_camera: np.ndarray, **intrinsics: Any) -> "Camera":
@@ -152,6 +152,11 @@ class Camera:
             raise InputError(
                 f"{where} is not above the ground; is the extrinsic inverted, or the origin not "
                 "on the ground?"
+            )
+        # Pitched past 90 degrees, it would look the other way than its heading says.
+        if abs(self.pitch_down_deg) > 90 or max(abs(self.heading_deg), abs(self.roll_deg)) > 360:
+            raise InputError(
+                "the pitch must be within 90 degrees each way, and the heading and roll within 360"
             )
         u, v = np.meshgrid(np.linspace(0, self.width - 1, 17), np.linspace(0, self.height - 1, 17))
         range_m = np.linalg.norm(self.ground(np.stack([u, v], axis=-1)) - (x, y), axis=-1)

@@ -29,7 +29,7 @@ class Lens:
         counts = COEFFICIENT_COUNTS.get(self.model)
         if counts is None:
             known = ", ".join(COEFFICIENT_COUNTS)
-            raise InputError(f"lens model '{self.model}' is not supported (supported: {known})")
+            raise InputError(f"lens model {self.model!r} is not supported (supported: {known})")
         if len(self.distortion) not in counts:
             raise InputError(
                 f"lens model '{self.model}' takes {' or '.join(map(str, counts))} distortion "
@@ -37,6 +37,9 @@ class Lens:
             )
         if not np.isfinite(self.distortion).all():
             raise InputError("a distortion coefficient is not a finite number")
+        # A rational lens's coefficients reach the thousands.
+        if np.abs(self._padded).max() > 1e6:
+            raise InputError("a distortion coefficient is above a million")
         if any(self.distortion[12:]):
             raise InputError("the tilted-sensor lens model (tau_x, tau_y) is not supported")
         # Real lenses have a few hundredths at most.

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
 
 from meteor2.data.toml_file import Table, locate, read_extending, read_toml, validate
 from meteor2.geometry.rig import Rig
@@ -19,6 +19,8 @@ from meteor2.spec.inputs import INPUTS
 PRESETS = "meteor2._lifts"
 DEFAULT_LIFT = "polar"
 MIN_SIDE = 64
+MAX_REACH_M = 500
+MAX_RING_CELLS = 500_000
 
 _NAMES = {
     "tasks": ("task", ALL_TASKS),
@@ -27,14 +29,15 @@ _NAMES = {
 }
 
 Side = Annotated[int, Field(ge=MIN_SIDE, le=4096)]
+Reach = Annotated[float, Field(strict=True, ge=1, le=MAX_REACH_M)]
 Width = Annotated[int, Field(ge=8, le=512)]
 
 
 class GridTable(Table):
-    cell_m: float
-    ahead_m: float
-    behind_m: float
-    side_m: float
+    cell_m: Annotated[float, Field(strict=True, ge=0.05, le=10)]
+    ahead_m: Reach
+    behind_m: Annotated[float, Field(strict=True, ge=0, le=MAX_REACH_M)]
+    side_m: Reach
 
     @property
     def grid(self) -> Grid:
@@ -46,10 +49,10 @@ class Ring(GridTable):
 
 
 class Config(Table):
-    lift: str
+    lift: Annotated[str, Field(pattern=r"^[\w -]+$")]
     input_size: tuple[Side, Side]
     """Rows and columns of each camera's frame, before the crop."""
-    crop: bool = True
+    crop: StrictBool = True
     neck_channels: Width = 64
     lift_channels: Width = 32
     fine_channels: Width = 32
@@ -91,6 +94,8 @@ class Config(Table):
             grids = [table.grid for table in (self.area, *self.rings)][1:]
         except InputError as error:
             raise ValueError(str(error)) from error
+        if any(grid.shape[0] * grid.shape[1] > MAX_RING_CELLS for grid in grids):
+            raise ValueError(f"a ring has more than {MAX_RING_CELLS} cells")
         if len({ring.name for ring in self.rings}) < len(self.rings):
             raise ValueError("two rings have one name")
         if [grid.cell_m for grid in grids] != sorted({grid.cell_m for grid in grids}):
@@ -127,12 +132,12 @@ def load_config(
 
 
 def default_rig(preset: str | Path | None) -> str:
-    """What the preset's `rig` key names: a rig preset, or a file beside it."""
+    """What the preset's `rig` key names: a rig preset, or a file beside the one with the key."""
     if preset is None:
         return "front"
     path = locate("preset", preset, PRESETS)
-    name = str(read_extending(path, "preset", PRESETS).get("rig", "front"))
-    return str(path.parent / name) if name.lower().endswith(".toml") else name
+    read = partial(_read_preset, surround=False)
+    return read_extending(path, "preset", PRESETS, read).get("rig", "front")
 
 
 def extras_named(preset: str | Path) -> tuple[str, ...]:
@@ -149,6 +154,10 @@ def extras_named(preset: str | Path) -> tuple[str, ...]:
 
 def _read_preset(path: Path, surround: bool) -> dict[str, Any]:
     data = read_toml(path)
+    if not isinstance(rig := data.get("rig", ""), str):
+        raise InputError(f"{path}: rig must be the name of a rig preset or of a .toml file")
+    if re.search(r"\.toml(:|$)", rig, re.IGNORECASE):
+        data["rig"] = str(path.parent / rig)
     overlays = {kind: data.pop(kind, {}) for kind in ("front", "surround")}
     for kind, overlay in overlays.items():
         if not isinstance(overlay, dict):
@@ -159,6 +168,6 @@ def _read_preset(path: Path, surround: bool) -> dict[str, Any]:
 
 
 def parse_size(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", text)):
+    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7]\s*(\d{1,9})\s*", text)):
         raise InputError(f"'{text}' is not an input size; write rows x columns, as in 720x1280")
     return int(match[1]), int(match[2])

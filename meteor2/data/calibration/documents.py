@@ -7,29 +7,18 @@ each reader converts what it knows to be a number.
 import json
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import yaml
 
+from meteor2.data.files import MAX_DEPTH, TOO_DEEP, is_too_deep, xml_root
 from meteor2.spec.errors import InputError
 
-MAX_BYTES = 1 << 20
-MAX_DEPTH = 32
 MAX_VALUES = 100_000
+_TOO_MANY = f"it holds more than {MAX_VALUES} values, with its aliases expanded"
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
-
-
-def read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"a calibration file may hold at most {MAX_BYTES >> 20} MiB")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
 def parse(text: str, suffix: str) -> list[dict[str, Any]]:
@@ -37,21 +26,25 @@ def parse(text: str, suffix: str) -> list[dict[str, Any]]:
     try:
         if suffix == ".json":
             found = [json.loads(text, object_pairs_hook=_mapping)]
-            _check_depth(found)
+            if is_too_deep(found):
+                raise InputError(TOO_DEEP)
         else:
             found = [_xml(text)] if suffix == ".xml" else _yaml(text)
     except RecursionError:
-        raise InputError(_TOO_DEEP) from None
+        raise InputError(TOO_DEEP) from None
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line if error.problem_mark else 0
+        # The parser takes a no-break space for a letter, and stumbles only on the next line.
+        if number and "\xa0" in text.split("\n")[number - 1]:
+            number -= 1
         # As Python writes it, so that a tab or a no-break space shows.
         line = "".join(text.split("\n")[number : number + 1])[:60]
         raise InputError(
             f"not valid YAML at line {number + 1}, {line!r}: {error.problem}"
         ) from None
-    except (ValueError, yaml.YAMLError, ElementTree.ParseError) as error:
-        kind = {".json": "JSON", ".xml": "XML"}.get(suffix, "YAML")
-        raise InputError(f"not valid {kind}: {error}") from None
+    except (ValueError, yaml.YAMLError) as error:
+        kind = "JSON" if suffix == ".json" else "YAML"
+        raise InputError(f"not valid {kind}: {str(error).splitlines()[0]}") from None
     return [document for document in found if isinstance(document, dict)]
 
 
@@ -64,31 +57,27 @@ def _mapping(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _check_depth(level: list[Any]) -> None:
-    for _ in range(MAX_DEPTH + 1):
-        level = [each for each in level if isinstance(each, dict | list)]
-        level = [v for each in level for v in (each.values() if isinstance(each, dict) else each)]
-    if level:
-        raise InputError(_TOO_DEEP)
-
-
 def _yaml(text: str) -> list[Any]:
     # OpenCV's first line, %YAML:1.0, is no YAML directive.
     text = re.sub(r"(?m)^%YAML[: ].*$", "", text)
     # The parser streams, but the composer recurses: measure the depth before it runs.
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for count, event in enumerate(yaml.parse(text, _Loader)):
+        if count > 2 * MAX_VALUES:
+            raise InputError(_TOO_MANY)
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise InputError(_TOO_DEEP)
-    budget = iter(range(MAX_VALUES))
+            raise InputError(TOO_DEEP)
+    left = MAX_VALUES
 
     def plain(node: yaml.Node, depth: int) -> Any:
+        nonlocal left
         if depth > MAX_DEPTH:
-            raise InputError(_TOO_DEEP)
-        if next(budget, None) is None:
-            raise InputError(f"it holds more than {MAX_VALUES} values, with its aliases expanded")
+            raise InputError(TOO_DEEP)
+        # A long text counts as many.
+        if (left := left - 1 - len(node.value) // 32) < 0:
+            raise InputError(_TOO_MANY)
         if isinstance(node, yaml.ScalarNode):
             return None if not node.style and node.value in ("", "~", "null") else node.value
         if isinstance(node, yaml.SequenceNode):
@@ -103,12 +92,9 @@ def _yaml(text: str) -> list[Any]:
 
 
 def _xml(text: str) -> Any:
-    if "<!ENTITY" in text:
-        raise InputError("XML entities are not read")
-
     def plain(element: ElementTree.Element, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise InputError(_TOO_DEEP)
+            raise InputError(TOO_DEEP)
         if not len(element):
             return (element.text or "").strip().strip('"')
         # OpenCV names the items of a sequence "_".
@@ -116,5 +102,5 @@ def _xml(text: str) -> Any:
             return [plain(child, depth + 1) for child in element]
         return _mapping((child.tag, plain(child, depth + 1)) for child in element)
 
-    root = ElementTree.fromstring(text.lstrip())
+    root = xml_root(text.lstrip())
     return plain(root, 0) if root.tag == "opencv_storage" else None

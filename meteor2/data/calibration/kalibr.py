@@ -42,12 +42,13 @@ def _intrinsics(name: str, camera: dict[str, Any], path: Path) -> Intrinsics:
     if model.strip().lower() != "pinhole":
         # It is refused by name later, unless the user leaves this camera out.
         return Intrinsics(name, path, (), lens=model)
-    size = camera.get("resolution")
+    size, lens = camera.get("resolution"), str(camera.get("distortion_model") or "")
+    coefficients = camera.get("distortion_coeffs") or ([] if lens.lower() == "none" else None)
     return Intrinsics(
         name,
         path,
         tuple(numbers(camera.get("intrinsics"), f"{owner}: intrinsics", 4).tolist()),
         None if size is None else image_size(size, f"{owner}: resolution"),
-        str(camera.get("distortion_model") or "") or None,
-        tuple(numbers(camera.get("distortion_coeffs") or [], f"{owner}: distortion_coeffs")),
+        lens or None,
+        tuple(numbers(coefficients, f"{owner}: distortion_coeffs")),
     )

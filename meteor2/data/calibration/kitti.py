@@ -37,6 +37,9 @@ def recognises(text: str) -> bool:
 
 
 def read(text: str, path: Path, rectified: bool | None) -> Parts:
+    # Without its exponent, 3e-03 is still a number.
+    if re.search(r"e[+-]\d\d +[-\d.]+(e[+-]?\d?)?\Z", text[-100:]):
+        raise InputError("it is cut short in its last number")
     lines: dict[str, str] = {}
     for key, values in re.findall(r"(?m)^[ \t]*(\w+)[ \t]*:?([^#\n]*)", text):
         if lines.setdefault(_OBJECT_KEYS.get(key, key), values) != values:

@@ -4,30 +4,29 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from meteor2.data.calibration.options import Options, given
-from meteor2.data.calibration.parts import Intrinsics, Link, Parts, numbers, pinhole
+from meteor2.data.calibration.parts import Intrinsics, Link, Parts
+from meteor2.data.files import MIB
 from meteor2.data.nuscenes import camera_from_row
-from meteor2.data.tables import Row, read_table, table_errors
+from meteor2.data.tables import Row, by_token, read_table, table_errors
 from meteor2.spec.errors import InputError, unknown
 
 NAME = "nuScenes tables"
 
-MAX_TABLE_BYTES = 128 << 20
+# An import should not wait for the 1.3 GB of all nuScenes' sample_data.json.
+_MAX_BYTES = 128 * MIB
 
 # One calibration of one vehicle: each camera's `calibrated_sensor` token, and its image size.
 _Vehicle = dict[str, tuple[str, tuple[int, int] | None]]
 
 
 def read(tables: Path, options: Options) -> Parts:
-    for name in ("calibrated_sensor", "sensor"):
-        if _too_large(tables / f"{name}.json"):
-            raise InputError(f"{tables / name}.json: more than {MAX_TABLE_BYTES >> 20} MiB")
     with table_errors(tables):
-        sensors = {row["token"]: row for row in read_table(tables, "sensor")}
+        sensors = by_token(read_table(tables, "sensor", _MAX_BYTES))
         rows = {
-            row["token"]: row | {"channel": str(sensor["channel"])}
-            for row in read_table(tables, "calibrated_sensor")
+            row["token"]: row | {"channel": sensor["channel"]}
+            for row in read_table(tables, "calibrated_sensor", _MAX_BYTES)
             for sensor in [sensors[row["sensor_token"]]]
-            if row.get("camera_intrinsic") or sensor.get("modality") == "camera"
+            if row.get("camera_intrinsic") or sensor.get("modality", "").lower() == "camera"
         }
         if not rows:
             raise InputError(f"{tables}: the tables calibrate no camera")
@@ -46,19 +45,13 @@ def read(tables: Path, options: Options) -> Parts:
 
 def _camera(path: Path, row: Row, size: tuple[int, int] | None, options: Options) -> Parts:
     name = row["channel"]
-    label = f"{path}: camera '{name}'"
-    for key, count in {"translation": 3, "rotation": 4}.items():
-        row = row | {key: numbers(row[key], f"{label}: {key}", count).tolist()}
-    matrix = numbers(row["camera_intrinsic"], f"{label}: camera_intrinsic", 9)
-    focus = pinhole(matrix, f"{label}: camera_intrinsic")
-    distortion = numbers(row.get("camera_distortion") or [], f"{label}: camera_distortion")
-    row |= {"camera_intrinsic": matrix.reshape(3, 3), "camera_distortion": distortion.tolist()}
     try:
         camera = camera_from_row(name, row, *(size or _stated_size(name, options) or (0, 0)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     # The tables name no lens model, and four coefficients fit two.
     lens = None if len(camera.distortion) == 4 else camera.lens
+    focus = camera.fx, camera.fy, camera.cx, camera.cy
     return Parts(
         [Intrinsics(name, path, focus, size, lens, camera.distortion)],
         [Link("base_link", name, camera.ego_from_camera, path)],
@@ -69,20 +62,16 @@ def _stated_size(name: str, options: Options) -> tuple[int, int] | None:
     return given(options.image_size, options.renamed(name))
 
 
-def _too_large(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > MAX_TABLE_BYTES
-
-
 def _by_sample(tables: Path, rows: dict[str, Row]) -> list[_Vehicle]:
     """The calibrations that took pictures together. A sample that lacks a camera adds none."""
     path = tables / "sample_data.json"
-    if not path.is_file() or _too_large(path):
+    if not path.is_file() or path.stat().st_size > _MAX_BYTES:
         return []
     samples: dict[str, _Vehicle] = defaultdict(dict)
     for shot in read_table(tables, "sample_data"):
         token = shot["calibrated_sensor_token"]
         if token in rows and shot["is_key_frame"]:
-            size = int(shot.get("width") or 0), int(shot.get("height") or 0)
+            size = shot.get("width") or 0, shot.get("height") or 0
             samples[shot["sample_token"]][rows[token]["channel"]] = (
                 token,
                 size if all(size) else None,

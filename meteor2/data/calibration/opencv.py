@@ -15,6 +15,7 @@ from meteor2.data.calibration.parts import (
     numbers,
     pinhole,
 )
+from meteor2.spec.errors import InputError
 
 NAME = "OpenCV FileStorage"
 
@@ -55,7 +56,10 @@ def _intrinsics(document: dict[str, Any], name: str, side: str, path: Path) -> I
     focus = pinhole(numbers(document[key], f"{owner}: {key}", 9), f"{owner}: {key}")
     key = _find(document, _DISTORTION, side)
     distortion = tuple(numbers(document[key], f"{owner}: {key}")) if key else ()
-    return Intrinsics(name, path, focus, _size(document, owner), _lens(document), distortion)
+    lens = _lens(document)
+    if not key and (lens or "none").lower() not in ("none", "pinhole"):
+        raise InputError(f"{owner}: its lens is {lens}, but distortion_coefficients is missing")
+    return Intrinsics(name, path, focus, _size(document, owner), lens, distortion)
 
 
 def _size(document: dict[str, Any], owner: str) -> tuple[int, int] | None:

@@ -73,15 +73,27 @@ def check_link(pose: np.ndarray, owner: str) -> np.ndarray:
 def numbers(value: Any, label: str, count: int | None = None) -> np.ndarray:
     """A number, a list, a list of rows or a `rows, cols, data` matrix, as a flat array."""
     if isinstance(value, dict):
-        value = value.get("data")
-    if value is None:
+        return _matrix(value, label, count)
+    if value is None or value == "":
         raise InputError(f"{label} is missing")
     rows = [value] if not isinstance(value, list) else value
-    cells = [cell for row in rows for cell in (row if isinstance(row, list) else [row])]
-    words = [word for cell in cells for word in str(cell).split()]
+    cells = [cell for row in rows for cell in (row if row and isinstance(row, list) else [row])]
+    # Passing over an empty place would move each number after it to another's meaning.
+    words = [word for cell in cells for word in str(cell).split() or [""]]
     found = np.array([_number(word, label) for word in words], float)
     if count is not None and len(found) != count:
         raise InputError(f"{label} has {len(found)} numbers, not {count}")
+    return found
+
+
+def _matrix(table: dict[str, Any], label: str, count: int | None) -> np.ndarray:
+    data = table.get("data")
+    # OpenCV's XML holds no text for an empty matrix.
+    found = numbers([] if data == "" else data, label, count)
+    if count is None and {"rows", "cols"} <= table.keys():
+        rows, columns = numbers([table["rows"], table["cols"]], f"{label}: rows and cols", 2)
+        if rows * columns != len(found):
+            raise InputError(f"{label} has {len(found)} numbers, not {rows:g} x {columns:g}")
     return found
 
 

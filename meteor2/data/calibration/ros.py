@@ -77,5 +77,7 @@ def _read_out(
         raise InputError(f"camera '{name}': it has binning or a roi, but no width and height")
     fx, fy, cx, cy = focus
     width, height = cropped if all(cropped) else size
+    if min(left, top) < 0 or left + width > size[0] or top + height > size[1]:
+        raise InputError(f"camera '{name}': its roi reaches outside the image")
     centre = (cx - left + 0.5) / across - 0.5, (cy - top + 0.5) / down - 0.5
     return (fx / across, fy / down, *centre), (int(width // across), int(height // down))

@@ -8,6 +8,7 @@ from pathlib import Path
 from meteor2.data.calibration import autoware, documents, kalibr, kitti, opencv, ros
 from meteor2.data.calibration.options import Options
 from meteor2.data.calibration.parts import Parts
+from meteor2.data.files import read_text
 from meteor2.spec.errors import InputError
 
 MAX_FILES = 256
@@ -37,12 +38,11 @@ def read_sources(paths: Sequence[Path], options: Options) -> Sources:
 
             kind, parts = nuscenes.NAME, nuscenes.read(path.parent, options)
         else:
+            text = read_text(path)
             try:
-                kind, parts = _read_file(path, options.rectified)
+                kind, parts = _read_file(path, text, options.rectified)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
-            except OSError as error:
-                raise InputError(f"{path}: {error.strerror}") from error
         if kind:
             if options.rectified and parts.intrinsics and kind not in (ros.NAME, kitti.NAME):
                 raise InputError(f"{path}: has no rectified intrinsics; leave out --rectified")
@@ -59,11 +59,10 @@ def read_sources(paths: Sequence[Path], options: Options) -> Sources:
     return found
 
 
-def _read_file(path: Path, rectified: bool | None) -> tuple[str, Parts]:
+def _read_file(path: Path, text: str, rectified: bool | None) -> tuple[str, Parts]:
     suffix = path.suffix.lower()
     if suffix == ".toml":
         raise InputError("a rig file needs no import; pass it to --rig")
-    text = documents.read_text(path)
     if not text.strip():
         raise InputError("the file is empty")
     kind, parts = "", Parts()

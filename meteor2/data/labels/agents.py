@@ -1,10 +1,11 @@
 """Boxes, velocities, forecasts and stationary flags, from a scene's tracks."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
-from meteor2.data.ego_track import EgoTrack, interpolate, rates, rotations_of, yaw_of
+from meteor2.data.ego_track import MAX_SPEED_MPS, EgoTrack, interpolate, rates, rotations_of, yaw_of
 from meteor2.data.labels.categories import Category
 from meteor2.data.labels.motion import STANDING_MPS
 from meteor2.data.labels.record import Agents
@@ -18,7 +19,9 @@ _REACH_M = 100.0
 _SETTLED_M = 0.4
 # The lowest level of visibility by its names, and by its token in nuScenes.
 _UNSEEN = {"none", "v0-40", "1"}
-_STILL = {"parked", "stopped", "standing", "sitting", "sitting_lying_down", "lying_down"}
+_STILL = {"parked", "stopped", "standing", "sitting", "sitting_lying_down", "lying_down", "still"}
+# t4dataset's converter gives it to those who walk too.
+_UPRIGHT = "pedestrian_state.standing"
 
 
 class Tracks:
@@ -41,18 +44,23 @@ class Tracks:
         labels = {token: label(kind) for token, kind in kinds.items()}
         rows = [row for row in rows if labels[row["instance_token"]] is not None]
         rows.sort(key=lambda r: (r["instance_token"], samples[r["sample_token"]]["timestamp"]))
+        for row, after in pairwise(rows):
+            if all(row[key] == after[key] for key in ("instance_token", "sample_token")):
+                raise InputError(
+                    f"annotations {row['token']!r} and {after['token']!r} put one instance in a "
+                    "sample twice"
+                )
         self._by_sample: dict[str, list[int]] = {token: [] for token in samples}
         for number, row in enumerate(rows):
             self._by_sample[row["sample_token"]].append(number)
         self._times_s = np.array([samples[r["sample_token"]]["timestamp"] for r in rows]) - start_us
         self._times_s = self._times_s / 1e6
         self._label = np.array([labels[row["instance_token"]] for row in rows], np.int64)
-        self._centre_m = _vectors(rows, "translation")
-        self._size_m = _vectors(rows, "size")[:, [1, 0, 2]]
-        if not (self._size_m > 0).all():
-            token = rows[int((self._size_m > 0).all(axis=1).argmin())]["token"]
-            raise InputError(f"annotation {token} has a size that is not positive")
-        self._heading = rotations_of(rows)[:, :, 0] if rows else np.empty((0, 3))
+        self._centre_m, self._size_m = (
+            np.array([row[field] for row in rows], float).reshape(-1, 3)
+            for field in ("translation", "size")
+        )
+        self._size_m, self._heading = self._size_m[:, [1, 0, 2]], rotations_of(rows)[:, :, 0]
         levels = {row["token"]: row["level"] for row in tables.optional("visibility")}
         marks = (row.get("visibility_token") or "" for row in rows)
         self._unseen = np.array([str(levels.get(m, m)).lower() in _UNSEEN for m in marks], bool)
@@ -64,6 +72,8 @@ class Tracks:
         speed_mps = np.hypot(*self._velocity_mps[:, :2].T)
         self._stationary = np.where(speed_mps < STANDING_MPS, 1.0, 0.0)
         names = {row["token"]: row["name"] for row in tables.optional("attribute")}
+        if not tables.simulated:
+            names = {token: name for token, name in names.items() if name != _UPRIGHT}
         for number in np.flatnonzero(np.isnan(speed_mps)).tolist():
             tokens = rows[number].get("attribute_tokens") or ()
             said = {names.get(token, "").rpartition(".")[2].lower() for token in tokens}
@@ -77,11 +87,13 @@ class Tracks:
         if not rows:
             return np.empty((0, 3))
         found = rates(self._line_s, self._centre_m, self._line_s, 0.1)
+        # Nothing on a road is so fast: the track has changed to another object.
+        found[np.hypot(*found[:, :2].T) > MAX_SPEED_MPS] = np.nan
         stated = np.array([row.get("velocity") or [np.nan] * 3 for row in rows], float)
         fast = (np.hypot(*found[:, :2].T) > 2) & np.isfinite(stated[:, 0])
         error = np.hypot(*(stated - found)[fast, :2].T) / np.hypot(*found[fast, :2].T)
         trusted = fast.any() and np.percentile(error, 75) < 0.2
-        return np.where(np.isfinite(stated) & trusted, stated, found)
+        return np.where((np.abs(stated) < MAX_SPEED_MPS) & trusted, stated, found)
 
     def _near(self, sample: str, ego: EgoTrack, pose: int) -> np.ndarray:
         rows = np.array(self._by_sample[sample], int)
@@ -116,11 +128,3 @@ class Tracks:
             visible(rig, centre_m, self._size_m[rows], yaw_rad) & ~self._unseen[rows],
             (centre_m[:, 2] - self._size_m[rows, 2] / 2).astype(np.float32),
         )
-
-
-def _vectors(rows: list[Row], field: str) -> np.ndarray:
-    values = np.array([row[field] for row in rows], float).reshape(len(rows), 3)
-    if not np.isfinite(values).all():
-        token = rows[int(np.isfinite(values).all(axis=1).argmin())]["token"]
-        raise InputError(f"annotation {token} has a {field} that is not finite")
-    return values

@@ -1,6 +1,10 @@
-"""Find each recording's labels in the cache, and make those that are not there, in parallel."""
+"""Find each recording's labels in the cache, and make those that are not there, in parallel.
 
-import hashlib
+A recording has an entry, a folder, for each choice of cameras and extras. In it, a scene's file is
+named after the state of all that it was made from, so stale labels are never found. The file
+`scenes` lists each scene's sources, which spares reading the tables.
+"""
+
 import json
 import os
 from collections.abc import Callable
@@ -8,66 +12,83 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from meteor2.data.labels import extras, store
+from meteor2.data.labels import extras, pruning, store
+from meteor2.data.labels.maps import map_sources
+from meteor2.data.labels.scans import scan_rows
 from meteor2.data.labels.scene import Request, label_scene
-from meteor2.data.tables import Tables, table_errors
+from meteor2.data.tables import SENSOR_FOLDERS, Tables, table_errors
 from meteor2.data.workers import Job, Runner, forked, gathered, in_turn
-from meteor2.runtime.atomic import locked, write_file
+from meteor2.runtime.atomic import locked
 from meteor2.spec.errors import InputError
 
 Summary = dict[str, Any]
+"""A scene's description, with the `file` that holds its labels."""
 
 # A larger sample.json may hold many scenes, which are worth sharing out among the workers.
 _SMALL_TABLE_BYTES = 16_000
+_INDEX = "scenes"
 
 
-def folder_for(tables: Path, request: Request) -> Path:
-    """Its name changes with the tables, the maps, the presence of sensor files and the cameras."""
-    root = tables.parent
-    marks: list = [store.VERSION, str(tables), [name.lower() for name in request.cameras or ()]]
+def entry_for(tables: Tables, request: Request) -> Path:
+    """Labels with extras are kept beside those without, which so stay as quick to read."""
+    marks: list = [store.VERSION, str(tables.root), str(tables.folder.resolve())]
+    marks.append([name.lower() for name in request.cameras or ()])
     if request.like:
         marks += [each.name.lower() for each in request.like.cameras if each.lens == "equidistant"]
-    for folder in (tables, f"{root}/map", f"{root}/maps", f"{root}/data", f"{root}/samples"):
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-            marks += sorted((e.name, store.fingerprint(e)) for e in entries if _counts(e))
-    return request.cache / hashlib.sha256(repr(marks).encode()).hexdigest()[:32]
+    more = [*sorted(request.extras), str(extras.VERSION)] if request.extras else []
+    return request.cache / "-".join([store.digest(marks), *more])
 
 
-def extras_folder(folder: Path, stored: frozenset[str]) -> Path:
-    """Labels with extras are kept beside those without, which so stay as quick to read."""
-    if not stored:
-        return folder
-    return folder.with_name("-".join([folder.name, *sorted(stored), str(extras.VERSION)]))
-
-
-def _counts(entry: os.DirEntry) -> bool:
-    return entry.name[0] != "." and (entry.is_file() or entry.is_dir())
-
-
-def scene_file(folder: Path, number: int) -> str:
-    return f"{folder}/{number}.labels"
-
-
-def cached(folder: Path) -> list[Summary] | None:
-    """The descriptions of a recording's scenes, if all of them are whole."""
+def cached(tables: Tables, entry: Path) -> list[Summary] | None:
+    """The descriptions of a recording's scenes, if all of them are whole and up to date."""
     try:
-        count = int((folder / "scenes").read_bytes())
-    except (OSError, ValueError):
+        sources = json.loads(store.read_record(entry / _INDEX, 0))
+    except InputError:
         return None
-    summaries = [_summary(folder, number) for number in range(count)]
+    summaries = list(map(_summary, _files(tables.root, entry, _state(tables), sources)))
+    pruning.mark_used(entry)
     return [each for each in summaries if each] if all(summaries) else None
 
 
-def _summary(folder: Path, number: int) -> Summary | None:
-    with suppress(InputError, ValueError):
-        return json.loads(store.read_record(scene_file(folder, number), -1))
+def _state(tables: Tables) -> str:
+    """It changes with the tables and the maps, and when a sensor's folder gains or loses a file."""
+    marks = []
+    for folder in (
+        tables.folder,
+        *(f"{tables.root}/{n}" for n in ("map", "maps", *SENSOR_FOLDERS)),
+    ):
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+            marks.append(
+                sorted((e.name, store.fingerprint(e)) for e in entries if e.name[0] != ".")
+            )
+    return store.digest(marks)
+
+
+def _sources(scene: Tables) -> list[str]:
+    """The files that it reads or misses. An image is no source: it is checked when it is used."""
+    scans = (row.get(key) for row in scan_rows(scene) for key in ("filename", "info_filename"))
+    listed = (row["filename"] for row in scene["sample_data"] if row["is_key_frame"])
+    absent = (name for name in listed if not store.fingerprint(f"{scene.root}/{name}"))
+    return list(dict.fromkeys(filter(None, [*scans, *absent, *map_sources(scene)])))
+
+
+def _files(root: Path, entry: Path, state: str, sources: list[list[str]]) -> list[str]:
+    # Path's own joining would take longer than asking for the fingerprints.
+    marks = ([store.fingerprint(os.path.join(root, n)) for n in own] for own in sources)  # noqa: PTH118
+    return [f"{entry}/{n}-{store.digest([state, own])}.labels" for n, own in enumerate(marks)]
+
+
+def _summary(file: str) -> Summary | None:
+    with suppress(InputError):
+        return json.loads(store.read_record(file, -1)) | {"file": file}
     return None
 
 
 def fill(
     missing: dict[Path, Path], request: Request, workers: int, progress: Callable[[str], None]
 ) -> None:
-    """Label each set of tables into its folder."""
+    """Label each set of tables into its entry."""
+    pruning.prune(request.cache)
     large = [tables for tables in missing if _holds_many_scenes(tables)]
     small = sorted(missing.keys() - set(large))
     with forked(workers if large else min(workers, len(small))) as run:
@@ -87,23 +108,27 @@ def _holds_many_scenes(tables: Path) -> bool:
 
 
 def _label_recording(
-    tables: Path,
     folder: Path,
+    entry: Path,
     request: Request,
     run: Runner,
     progress: Callable[[str], None] = lambda step: None,
 ) -> None:
-    with locked(folder):
-        if cached(folder) is not None:
+    tables = Tables(folder)
+    with locked(entry):
+        if cached(tables, entry) is not None:
             return
-        for abandoned in folder.glob(".*.partial"):
-            abandoned.unlink()
-        with table_errors(tables):
-            scenes = Tables(tables).scenes()
+        # Taken before anything is read, so that a change from here on is one to the next run.
+        state = _state(tables)
+        with table_errors(folder):
+            scenes = tables.scenes()
+            sources = list(map(_sources, scenes))
+        files = list(map(Path, _files(tables.root, entry, state, sources)))
+        pruning.clear(entry, but=frozenset(file.name for file in files))
         jobs: list[Job] = [
-            (label_scene, (scene, request, Path(scene_file(folder, number)), len(scenes) == 1))
-            for number, scene in enumerate(scenes)
-            if _summary(folder, number) is None
+            (label_scene, (scene, request, file, len(scenes) == 1))
+            for scene, file in zip(scenes, files, strict=True)
+            if _summary(str(file)) is None
         ]
         gathered(run(jobs), len(jobs), "scenes labelled", progress)
-        write_file(folder / "scenes", str(len(scenes)).encode())
+        store.write_records(entry / _INDEX, [json.dumps(sources).encode()])

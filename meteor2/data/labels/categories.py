@@ -13,17 +13,18 @@ _KINDS: tuple[tuple[str, str | None, str | None, str | None, str | None], ...] =
     ("stopline", None, None, "line", "stop_line"),
     ("line laneline", None, None, "line", "lane_line"),
     ("streetlight", None, None, "pole", None),
-    ("light trafficlight red yellow amber green", None, "traffic_light", "traffic_light", None),
+    ("light trafficlight crosswalklight red yellow amber green",
+     None, "traffic_light", "traffic_light", None),
     ("sign", None, "sign", "sign", None),
     ("crosswalk zebra crossing", None, None, "crosswalk", "crosswalk"),
-    ("arrow text paint marking character", None, "road_paint", "road_text", "marking"),
+    ("arrow text paint marking markings character", None, "road_paint", "road_text", "marking"),
     ("bicycle cyclist", "vulnerable", "bicycle", "bicycle", None),
     ("motorcycle motorbike motorcyclist scooter", "vulnerable", "motorcycle", "motorcycle", None),
     ("pedestrian person human officer worker stroller wheelchair mobility",
      "vulnerable", "pedestrian", "pedestrian", None),
     ("animal", "vulnerable", "obstacle", "obstacle", None),
     ("bus", "vehicle", "bus", "bus", None),
-    ("cone trafficcone barrier debris obstacle movable bollard",
+    ("cone trafficcone barrier debris obstacle movable bollard pushable",
      None, "obstacle", "obstacle", None),
     ("truck trailer constructionvehicle forklift tractor kart train",
      "vehicle", "truck", "truck", None),
@@ -43,7 +44,8 @@ _KINDS: tuple[tuple[str, str | None, str | None, str | None, str | None], ...] =
 # Pairs of words that mean something else apart.
 _COMPOUNDS = {
     "stopline": "stop (line|marking)",
-    "laneline": "lane (line|marking|solid|dash)",
+    "laneline": "lane (line|marking|solid|dash)|dash white",
+    "crosswalklight": "crosswalk (red|green|unknown)",
     "streetlight": "street light",
     "constructionvehicle": "vehicle construction|construction vehicle",
 }
@@ -80,7 +82,7 @@ class Category:
         self.is_obstacle = small and self.box is None and "rack" not in words
         """A cone, a post, a barrier or debris."""
         # The round lamp is named first: `red_left` is red, with an arrow.
-        for_cars = kind and kind[2] == "traffic_light" and "crosswalk" not in words
+        for_cars = kind and kind[2] == "traffic_light" and "crosswalk" not in name.lower()
         colours = [word.replace("amber", "yellow") for word in words if for_cars]
         lit = next((word for word in colours if word in classes.LIGHTS[1:]), None)
         self.light = classes.LIGHTS.index(lit) if lit else None

@@ -12,11 +12,11 @@ import cv2
 import numpy as np
 
 from meteor2.data.labels import store
-from meteor2.data.labels.cache import Summary, cached, extras_folder, fill, folder_for, scene_file
+from meteor2.data.labels.cache import Summary, cached, entry_for, fill
 from meteor2.data.labels.extras import STORED, checked_extras, stored_inputs, with_extras
 from meteor2.data.labels.record import Labels
 from meteor2.data.labels.scene import Request, check_size
-from meteor2.data.tables import find_all_tables
+from meteor2.data.tables import Tables, find_all_tables
 from meteor2.data.workers import worker_count
 from meteor2.geometry.camera import Camera
 from meteor2.geometry.rig import Rig
@@ -97,7 +97,7 @@ def _second_record(scene: Scene, index: int) -> bytearray:
 
 def _image(path: Path, checked: list[int], camera: Camera) -> np.ndarray:
     """A file that is as labelling found it is spared `read_image`'s search for damage."""
-    if path.is_file() and store.fingerprint(path) == checked:
+    if store.fingerprint(path) == checked:
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
         image = cv2.imdecode(np.frombuffer(path.read_bytes(), np.uint8), flags)
         if image is not None:
@@ -131,20 +131,22 @@ def label_recordings(
     cache = Path(cache or store.default_cache()).resolve()
     request = Request(names or None, like, cache, wanted & STORED)
     listed = [paths] if isinstance(paths, str | Path) else paths
-    folders, summaries = {}, {}
-    for tables in _find(listed, cache):
-        folders[tables], summaries[tables] = _look_up(tables, request)
-    if missing := {tables: folders[tables] for tables, found in summaries.items() if not found}:
-        progress(f"labelling {len(missing)} of {len(folders)} recordings")
+    sets = _find(listed, cache)
+    summaries = {folder: _look_up(tables, request) for folder, tables in sets.items()}
+    if missing := {f: entry_for(sets[f], request) for f, found in summaries.items() if not found}:
+        progress(f"labelling {len(missing)} of {len(sets)} recordings")
         fill(missing, request, workers, progress)
-        summaries |= {tables: cached(folder) for tables, folder in missing.items()}
+        summaries |= {folder: cached(sets[folder], entry) for folder, entry in missing.items()}
 
     scenes: list[Scene] = []
     noted = defaultdict(list)
-    for tables, found in summaries.items():
-        if not found or not any(each["frames"] for each in found):
-            raise InputError(f"{tables}: none of the images that it lists are in {tables.parent}")
-        for number, each in enumerate(found):
+    for folder, found in summaries.items():
+        root = sets[folder].root
+        if not found:
+            raise InputError(f"{root}: changed while it was being labelled; run again")
+        if not any(each["frames"] for each in found):
+            raise InputError(f"{folder}: none of the images that it lists are in {root}")
+        for each in found:
             for note in each["notes"]:
                 noted[note].append(each["name"])
             if each["frames"]:
@@ -155,10 +157,14 @@ def label_recordings(
                     Scene(
                         each["name"], each["identity"], _rig(each["rig"], names),
                         range(start, start + each["frames"]), each["simulated"],
-                        _shared(tasks), str(tables.parent),
-                        scene_file(folders[tables], number), _shared(has.intersection(INPUTS)),
+                        _shared(tasks), str(root), each["file"],
+                        _shared(has.intersection(INPUTS)),
                     )
                 )  # fmt: skip
+    first: dict[str, Scene] = {}
+    for scene in scenes:
+        if first.setdefault(scene.identity, scene) is not scene:
+            noted["is a copy or another version of an earlier scene; both count"].append(scene.root)
     notes = (
         f"{where[0]}{f' and {len(where) - 1} more' * (len(where) > 1)}: {note}"
         for note, where in noted.items()
@@ -166,33 +172,33 @@ def label_recordings(
     return LabelledFrames(scenes, notes)
 
 
-def _look_up(tables: Path, request: Request) -> tuple[Path, list[Summary] | None]:
+def _look_up(tables: Tables, request: Request) -> list[Summary] | None:
     """Labels that were made with every extra serve for any of them."""
-    plain = folder_for(tables, request)
-    own, every = extras_folder(plain, request.extras), extras_folder(plain, STORED)
-    found = cached(own)
-    if not found and request.extras and (found := cached(every)):
-        return every, found
-    return own, found
+    found = cached(tables, entry_for(tables, request))
+    if not found and request.extras:
+        return cached(tables, entry_for(tables, replace(request, extras=STORED)))
+    return found
 
 
-def _find(paths: Iterable[str | Path], cache: Path) -> list[Path]:
-    found: list[Path] = []
+def _find(paths: Iterable[str | Path], cache: Path) -> dict[Path, Tables]:
+    """By their folders, none of them read yet."""
+    found: dict[Path, Tables] = {}
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        if not (tables := find_all_tables(path.resolve())):
+        if not (tables := find_all_tables(path.absolute())):
             raise InputError(
                 f"{path}: holds no nuScenes or t4dataset tables (sample_data.json), and labels "
                 "need a recording's poses"
             )
-        found += tables
+        for folder in tables:
+            found.setdefault(folder.resolve(), Tables(folder))
     if not found:
         raise InputError("give at least one recording")
-    above = {str(each) for each in (cache, *cache.parents)}
-    if inside := [tables.parent for tables in found if str(tables.parent) in above]:
+    above = {cache, *cache.parents}
+    if inside := [tables.root for tables in found.values() if tables.root in above]:
         raise InputError(f"{cache}: is inside the recording {inside[0]}; choose another cache")
-    return list(dict.fromkeys(found))
+    return {tables.folder: tables for tables in found.values()}
 
 
 @lru_cache(maxsize=1024)

@@ -56,7 +56,6 @@ class SceneExtras:
         inputs: SceneInputs,
     ) -> None:
         """`categories` is None where the scene has no tracks."""
-        self._root, self._simulated = tables.root, tables.simulated
         self._ego, self._rig, self._inputs = ego, rig, inputs
         self.found: set[str] = set()
         """The tasks and inputs that some record has."""
@@ -69,7 +68,7 @@ class SceneExtras:
             self._is_obstacle = np.array([kind.is_obstacle for kind in kinds], bool)
             self._classes = np.array([kind.occupancy or _OBSTACLE for kind in kinds], np.uint8)
             annotated = any(kind.is_obstacle for kind in self._tracks.categories)
-            self._has_obstacles = "obstacles" in wanted and (annotated or self._simulated)
+            self._has_obstacles = "obstacles" in wanted and (annotated or tables.simulated)
         self._obstacles: dict[str, Obstacles] = {}
 
     def observe(
@@ -93,18 +92,19 @@ class SceneExtras:
             return
         world_m, counts = np.concatenate([c for _, c in clouds]), [len(c) for _, c in clouds]
         scans = [scan for scan, _ in clouds]
-        origins_m = np.repeat([ego.to_world(s.pose, s.position_m) for s in scans], counts, axis=0)
-        # The simulator's rays are its cameras'.
-        origins_m[:] = np.nan if self._simulated else origins_m
+        origins_m = np.repeat([ego.to_world(s.pose, s.origin_m) for s in scans], counts, axis=0)
+        unknown = np.isnan(origins_m[:, 0])
         masked = np.full(len(world_m), IGNORED, np.uint8)
         for camera in self._rig.cameras:
             mask, own = labels.cameras[camera.name].segmentation, poses[camera.name]
+            if mask is None and not unknown.any():
+                continue
+            index, cell, _ = seen_points(camera, ego.to_ego(own, world_m))
+            # Space is as free between a point and a camera that sees it.
+            origins_m[index[unknown[index]]] = ego.to_world(own, np.array(camera.position_m))
             if mask is not None:
-                index, cell, _ = seen_points(camera, ego.to_ego(own, world_m))
                 seen = mask.ravel()[cell]
                 masked[index] = np.where(seen == IGNORED, masked[index], seen)
-                if self._simulated:
-                    origins_m[index] = ego.to_world(own, np.array(camera.position_m))
         early_s = np.repeat([ego.times_s[pose] - ego.times_s[s.pose] for s in scans], counts)
         hits = classify(ego.to_ego(pose, world_m), masked, solids, labels.lanes, early_s)
         self._survey.add(pose, hits, ego.to_ego(pose, origins_m), solids)

@@ -1,18 +1,18 @@
 """Lane classes on the ground, from a Lanelet2 map or a nuScenes mask."""
 
-import hashlib
 import io
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from meteor2.data.labels import pruning, store
 from meteor2.data.labels.lanelet_map import LaneletMap
 from meteor2.data.labels.raster import Drawing, may_be, world_from_cells
 from meteor2.data.labels.record import IGNORED
-from meteor2.data.labels.store import fingerprint
-from meteor2.runtime.atomic import locked, write_file
+from meteor2.runtime.atomic import locked
 from meteor2.spec import classes
 from meteor2.spec.errors import InputError
 from meteor2.spec.grid import Grid
@@ -108,12 +108,16 @@ class MaskedLanes(Lanes):
 
     def __init__(self, path: Path, cache: Path) -> None:
         """A mask takes 0.6 GB as a picture, so one process packs it to bits that all then share."""
-        name = hashlib.sha256(repr((path.resolve(), fingerprint(path))).encode()).hexdigest()
-        packed = cache / "masks" / f"{name[:32]}.npy"
-        with locked(packed.parent):
-            if not packed.exists():
-                write_file(packed, _packed_mask(path))
-        self._bits = np.load(packed, mmap_mode="r")
+        entry = cache / f"mask-{store.digest((path.resolve(), store.fingerprint(path)))}"
+        packed = entry / "mask.npy"
+        with locked(entry):
+            try:
+                self._bits = np.load(packed, mmap_mode="r")
+            except (FileNotFoundError, ValueError, EOFError):
+                pruning.clear(entry)
+                store.write(packed, _packed_mask(path))
+                self._bits = np.load(packed, mmap_mode="r")
+            pruning.mark_used(entry)
 
     def draw(self, pose: np.ndarray, height_m: float, grid: Grid) -> np.ndarray:
         to_pixels = np.diag([1, -1]) @ world_from_cells(pose, grid) / _MASK_PIXEL_M
@@ -131,9 +135,11 @@ class MaskedLanes(Lanes):
 
 
 def _packed_mask(path: Path) -> bytes:
-    mask = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+    mask = None
+    with suppress(cv2.error):
+        mask = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
     if mask is None:
-        raise InputError(f"{path}: the map's mask is corrupt or cut short")
+        raise InputError(f"{path}: the map's mask is corrupt, cut short or too large")
     file = io.BytesIO()
     np.save(file, np.packbits(mask.view(np.uint8), axis=1))
     return file.getvalue()

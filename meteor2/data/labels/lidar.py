@@ -7,13 +7,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from meteor2.data.files import MIB, read_bytes
 from meteor2.data.tables import Row
 from meteor2.geometry.camera import Camera
 from meteor2.spec.errors import InputError
 
 MAX_MAP_COLUMNS = 320
-# Nearer returns are from the car itself.
-_MIN_RANGE_M = 1.0
+MAX_CLOUD_BYTES = 256 * MIB
+# Nearer returns are from the car itself, and further ones a driver's mark for no return.
+_MIN_RANGE_M, _MAX_RANGE_M = 1.0, 1e4
 # How far apart a LiDAR's beams and its returns along a beam may be, with some to spare.
 _BEAMS_RAD, _RETURNS_RAD = np.radians(1.6), np.radians(0.6)
 _NEARER = 0.8
@@ -28,18 +30,30 @@ def map_shape(camera: Camera) -> tuple[int, int]:
 def read_points(root: Path, row: Row) -> np.ndarray:
     """[n, 3] points in the sensor's frame, from the file of a `sample_data` record."""
     path = root / row["filename"]
-    data = path.read_bytes()
+    data = read_bytes(path, MAX_CLOUD_BYTES)
     try:
         if path.suffix.lower() == ".pcd":
             points_m = _pcd(data)
         else:
             info = root / (row.get("info_filename") or "")
-            count = json.loads(info.read_bytes()).get("num_pts_feats") if info.is_file() else 5
-            points_m = np.frombuffer(data, "<f4").reshape(-1, count or 5)[:, :3]
-    except (ValueError, KeyError, TypeError) as error:
+            points_m = np.frombuffer(data, "<f4").reshape(-1, _numbers_a_point(info))[:, :3]
+    except (ValueError, LookupError, TypeError, OverflowError) as error:
         raise InputError(f"{path}: the point cloud is cut short or malformed: {error}") from error
+    points_m = points_m.astype(float)
     squares = np.einsum("ij,ij->i", points_m, points_m)
-    return points_m[(squares > _MIN_RANGE_M**2) & (squares < np.inf)].astype(float)
+    return points_m[(squares > _MIN_RANGE_M**2) & (squares < _MAX_RANGE_M**2)]
+
+
+def _numbers_a_point(info: Path) -> int:
+    if not info.is_file():
+        return 5
+    try:
+        count = json.loads(read_bytes(info, MIB)).get("num_pts_feats", 5)
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise InputError(f"{info}: not a JSON object: {error}") from error
+    if type(count) is not int or count < 3:
+        raise InputError(f"{info}: num_pts_feats is {count!r:.40}; a point has at least 3 numbers")
+    return count
 
 
 def _pcd(data: bytes) -> np.ndarray:
@@ -49,15 +63,22 @@ def _pcd(data: bytes) -> np.ndarray:
     names, body = header["FIELDS"], data[end + 1 :]
     counts = [int(count) for count in header.get("COUNT", ["1"] * len(names))]
     wanted = [names.index(axis) for axis in "xyz"]
+    points = int(header["POINTS"][0])
+    if len(counts) != len(names) or min(counts) < 1 or not {*header["TYPE"]} <= {*"FIU"}:
+        raise ValueError("its COUNT or TYPE does not describe its FIELDS")
     if header["DATA"] == ["ascii"]:
-        table = np.array(body.split(), float).reshape(int(header["POINTS"][0]), sum(counts))
+        table = np.array(body.split(), float).reshape(points, sum(counts))
         return table[:, [sum(counts[:field]) for field in wanted]]
     if header["DATA"] != ["binary"]:
         raise ValueError(f"it is {' '.join(header['DATA'])}; save it as binary or ascii")
     kinds = zip(header["TYPE"], header["SIZE"], counts, strict=True)
     layout = [(f"f{n}", f"<{t.lower()}{size}", (c,)) for n, (t, size, c) in enumerate(kinds)]
-    table = np.frombuffer(body, np.dtype(layout), int(header["POINTS"][0]))
-    return np.concatenate([table[f"f{field}"] for field in wanted], axis=1)
+    size = np.dtype(layout).itemsize * points
+    # Some writers pad the file.
+    if not 0 <= size <= len(body) or body[size:].strip(b"\0\r\n"):
+        raise ValueError(f"its {len(body)} bytes are not the {points} points of its header")
+    table = np.frombuffer(body, np.dtype(layout), points)
+    return np.column_stack([table[f"f{field}"][:, 0] for field in wanted])
 
 
 def seen_points(camera: Camera, points_m: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

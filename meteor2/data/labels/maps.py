@@ -8,6 +8,7 @@ import numpy as np
 
 from meteor2.data.labels.lanelet_map import LaneletMap, read_lanelet_map
 from meteor2.data.labels.lanes import Lanes, MappedLanes, MaskedLanes
+from meteor2.data.labels.projection import PROJECTOR
 from meteor2.data.tables import Row, Tables, by_token
 
 
@@ -41,10 +42,16 @@ def find_map(
 
 def map_files(tables: Tables) -> Sequence[Path]:
     """The maps that may be the scene's: Lanelet2's first, then the masks."""
-    rows, log = tables.optional("map"), scene_row(tables).get("log_token")
+    paths = dict.fromkeys(tables.root / name for name in map_sources(tables))
+    return [path for path in paths if path.suffix.lower() in (".osm", ".png") and path.is_file()]
+
+
+def map_sources(tables: Tables) -> list[str]:
+    """The files, there or not, that its map may come from."""
+    rows = tables.optional("map")
+    log = scene_row(tables).get("log_token") if tables["sample"] else None
     listed = [row for row in rows if log in row.get("log_tokens", ())] or rows
-    paths = [tables.root / "map" / "lanelet2_map.osm"]
-    paths += [tables.root / row["filename"] for row in listed if row.get("filename")]
+    names = ["map/lanelet2_map.osm", *(row["filename"] for row in listed if row.get("filename"))]
     # A partial copy of nuScenes may have the masks without their table.
-    paths += [] if rows else sorted(tables.root.glob("maps/*.png"))
-    return [p for p in dict.fromkeys(paths) if p.suffix.lower() in (".osm", ".png") and p.is_file()]
+    names += [] if rows else sorted(f"maps/{path.name}" for path in tables.root.glob("maps/*.png"))
+    return names + [str(Path(n).with_name(PROJECTOR)) for n in names if n.lower().endswith(".osm")]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from meteor2.data.ego_track import MAX_GAP_S, EgoTrack, interpolate, rates, yaw_of
+from meteor2.data.ego_track import MAX_GAP_S, SMOOTHING_S, EgoTrack, interpolate, rates, yaw_of
 from meteor2.data.tables import Row, by_token
 from meteor2.runtime.guardrail.vehicle import Vehicle
 from meteor2.spec import classes
@@ -16,11 +16,8 @@ WHEELBASE_M = Vehicle().wheelbase_m
 """The guardrail's own, since recordings do not state theirs."""
 STANDING_MPS = 0.5
 _BRAKING_MPS2 = -0.5
-_SMOOTHING_S = 0.25
 _TURNING_M = 2.0
 _INDICATOR_AGE_S = _MAX_SKEW_S = 0.5
-# No car does these, so a clock or a localiser has jumped.
-_MAX_SPEED_MPS, _MAX_ACCELERATION_MPS2, _POSE_NOISE_M = 100.0, 25.0, 1.0
 _STRAIGHT, _LEFT, _RIGHT = map(classes.COMMANDS.index, ("straight", "left", "right"))
 
 
@@ -43,7 +40,7 @@ def motion_at(track: EgoTrack, poses: list[int], vehicle_states: list[Row]) -> M
     path_m = ((ahead_m - track.position_m[poses, None]) @ track.rotation[poses])[..., :2]
     yaw_rad = yaw_of(track.rotation)
     turning = np.column_stack([track.speeds_mps, np.unwrap(yaw_rad)])
-    acceleration_mps2, yaw_rate = rates(times_s, turning, at_s, _SMOOTHING_S).T
+    acceleration_mps2, yaw_rate = rates(times_s, turning, at_s, SMOOTHING_S).T
     speed_mps = track.speeds_mps[poses]
     moving_mps = np.where(np.abs(speed_mps) >= STANDING_MPS, speed_mps, np.nan)
     command = indicated(vehicle_states, track.start_us, at_s)
@@ -108,20 +105,7 @@ def check_samples(samples: list[Row]) -> None:
 
 def check_track(track: EgoTrack) -> None:
     """Refuse poses that no car could have driven."""
-    if not np.isfinite(track.position_m).all():
-        raise InputError("an ego pose holds a number that is not finite")
-    moved_m = np.linalg.norm(np.diff(track.position_m, axis=0), axis=1)
-    steps_s = np.diff(track.times_s)
-    leaps = moved_m > _POSE_NOISE_M + _MAX_SPEED_MPS * steps_s
-    change = rates(track.times_s, track.speeds_mps[:, None], track.times_s, _SMOOTHING_S)
-    jolts = np.abs(change[:, 0]) > _MAX_ACCELERATION_MPS2
-    if leaps.any() or jolts.any():
-        first = int((leaps if leaps.any() else jolts).argmax())
-        what = (
-            f"moves {moved_m[first]:.1f} m in {steps_s[first]:.3f} s"
-            if leaps.any()
-            else f"accelerates at {change[first, 0]:.0f} m/s^2"
-        )
+    for first, what in track.jumps.items():
         stamp = track.start_us + round(track.times_s[first] * 1e6)
         raise InputError(
             f"the clock or the pose jumps: at timestamp {stamp} the car {what}; correct "

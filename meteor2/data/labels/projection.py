@@ -4,41 +4,62 @@ from pathlib import Path
 
 import numpy as np
 
+from meteor2.data.calibration.documents import parse
+from meteor2.data.calibration.parts import numbers
+from meteor2.data.files import read_text
 from meteor2.spec.errors import InputError, choose
 
+PROJECTOR = "map_projector_info.yaml"
 _RADIUS_M, _FLATTENING = 6378137.0, 1 / 298.257223563  # WGS 84
 _UTM_SCALE = 0.9996
 _PROJECTORS = ("MGRS", "LocalCartesianUTM", "LocalCartesian", "TransverseMercator", "Local")
 
 
 def projected(degrees: np.ndarray, info: Path) -> np.ndarray:
-    """[n, 2] latitude, longitude to x, y, by a `map_projector_info.yaml`; with none, as MGRS."""
-    import yaml
-
+    """[n, 2] latitude, longitude to x, y, by a `PROJECTOR` file; with none, as MGRS."""
+    text = read_text(info) if info.exists() else "projector_type: MGRS"
     try:
-        settings = yaml.safe_load(info.read_bytes()) if info.exists() else {}
-        kind = choose("projector_type", settings.get("projector_type", "MGRS"), _PROJECTORS)
+        settings = next(iter(parse(text, info.suffix)), {})
+        kind = choose("projector_type", str(settings.get("projector_type")), _PROJECTORS)
         if kind == "Local":
             raise InputError("the projector is Local, but some nodes lack local_x and local_y")
         if kind == "MGRS":
             # A map lies in one square of 100 km.
-            utm_m = _mercator(degrees, _utm_meridian(np.median(degrees[:, 1])), _UTM_SCALE)
+            utm_m = _mercator(degrees, _utm_meridian(*np.median(degrees, axis=0)), _UTM_SCALE)
             return utm_m - np.median(utm_m, axis=0) // 100_000 * 100_000
-        origin = np.array([settings["map_origin"][k] for k in ("latitude", "longitude")], float)
+        origin = _origin(settings.get("map_origin"))
         if kind == "LocalCartesian":
             return _east_north(degrees, origin)
-        if kind == "LocalCartesianUTM":
-            meridian, scale = _utm_meridian(origin[1]), _UTM_SCALE
-        else:
-            meridian, scale = origin[1], float(settings.get("scale_factor", _UTM_SCALE))
+        meridian, scale = _utm_meridian(*origin), _UTM_SCALE
+        if kind == "TransverseMercator":
+            meridian = origin[1]
+            (scale,) = numbers(settings.get("scale_factor", scale), "scale_factor", 1)
+            if not 0.9 < scale < 1.1:
+                raise InputError(f"scale_factor is {scale:g}, and should be close to 1")
         return _mercator(degrees, meridian, scale) - _mercator(origin, meridian, scale)
-    except KeyError as error:
-        raise InputError(f"{info}: lacks {error}") from error
-    except (InputError, yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
+    except InputError as error:
         raise InputError(f"{info}: {error}") from error
 
 
-def _utm_meridian(longitude: float) -> float:
+def on_earth(degrees: np.ndarray) -> bool:
+    return bool(((np.abs(degrees[..., 0]) < 90) & (np.abs(degrees[..., 1]) <= 180)).all())
+
+
+def _origin(table: object) -> np.ndarray:
+    given = table if isinstance(table, dict) else {}
+    keys = ("latitude", "longitude")
+    origin = np.concatenate([numbers(given.get(key), f"map_origin: {key}", 1) for key in keys])
+    if not on_earth(origin):
+        raise InputError("map_origin is not on Earth; are latitude and longitude swapped?")
+    return origin
+
+
+def _utm_meridian(latitude: float, longitude: float) -> float:
+    """The zones are wider in the south-west of Norway and on Svalbard."""
+    if 56 <= latitude < 64 and 3 <= longitude < 6:
+        return 9
+    if latitude >= 72 and 0 <= longitude < 42:
+        return (longitude + 3) // 12 * 12 + 3
     return longitude // 6 * 6 + 3
 
 

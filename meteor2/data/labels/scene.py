@@ -1,6 +1,5 @@
 """Label one scene, and write it to the cache."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -139,7 +138,7 @@ class _Scene:
         first = min(self._tables["sample"], key=lambda row: row["timestamp"])
         marks = (first["scene_token"], first["token"], first["timestamp"])
         return {
-            "identity": hashlib.sha256(repr(marks).encode()).hexdigest()[:32],
+            "identity": store.digest(marks),
             "frames": len(self._frames),
             "rig": json.dumps(self._rig.to_list()),
             "simulated": self._simulated,
@@ -191,8 +190,9 @@ class _Scene:
     def _checked_image(self, frame: KeyFrame, name: str) -> list:
         """The file's name and fingerprint. While that holds, it need not be checked again."""
         path, camera = self._root / frame.shots[name]["filename"], self._rig[name]
+        fingerprint = store.fingerprint(path)
         check_size(path, read_image(path), camera)
-        return [frame.shots[name]["filename"], store.fingerprint(path)]
+        return [frame.shots[name]["filename"], fingerprint]
 
     def _clouds(self, frame: KeyFrame) -> list[tuple[Scan, np.ndarray]]:
         """Each scan, with its points in the world."""

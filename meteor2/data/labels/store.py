@@ -1,14 +1,17 @@
 """The cache's files: one a scene, from which any frame is read without the others.
 
-A file is a count, the offsets of that many records and of their end, then the records. A record
-is a JSON header and the arrays that it lists; maps are stored as runs, which numpy unpacks faster
-than zlib would. Each frame has a record, then with extras a second one. The last record describes
-the scene.
+A file is a count, the offsets of that many records and of their end, then the records, each with
+its checksum. A record is a JSON header and the arrays that it lists; maps are stored as runs, which
+numpy unpacks faster than zlib would. Each frame has a record, then with extras a second one. The
+last record describes the scene.
 """
 
+import hashlib
 import json
 import os
 import struct
+import zlib
+from contextlib import suppress
 from dataclasses import astuple, fields
 from itertools import accumulate
 from pathlib import Path
@@ -22,7 +25,7 @@ from meteor2.runtime.perception import Raster
 from meteor2.spec.errors import InputError
 from meteor2.spec.grid import Grid
 
-VERSION = 6
+VERSION = 7
 """Raise it with any change to what the labels are, or to how they are stored."""
 _SCALARS = ("time_s", "speed_mps", "command", "steering_rad", "acceleration_mps2", "brake", "light")
 _AGENT_FIELDS = tuple(field.name for field in fields(Agents))
@@ -34,31 +37,64 @@ def default_cache() -> Path:
 
 
 def fingerprint(path: str | Path | os.DirEntry) -> list[int]:
-    """What changes when a file is written, or a folder gains or loses a file."""
-    status = os.stat(path)  # noqa: PTH116
+    """What changes when a file is written, or a folder gains or loses a file. Empty if absent."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return []
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
+def digest(marks: object) -> str:
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:32]
+
+
+def write(path: Path, data: bytes) -> None:
+    try:
+        write_file(path, data)
+    except OSError as error:
+        raise InputError(
+            f"{path.parent.parent}: cannot write the label cache ({error.strerror}); make room, or "
+            "choose another with --cache or XDG_CACHE_HOME"
+        ) from error
+
+
 def write_records(path: Path, records: list[bytes]) -> None:
-    offsets = accumulate(map(len, records), initial=8 * (len(records) + 2))
-    table = struct.pack(f"<{len(records) + 2}Q", len(records), *offsets)
-    write_file(path, b"".join([table, *records]))
+    offsets = accumulate((len(each) + 4 for each in records), initial=8 * (len(records) + 2))
+    parts = [struct.pack(f"<{len(records) + 2}Q", len(records), *offsets)]
+    for number, record in enumerate(records):
+        parts += record, _checksum(record, number, len(records))
+    write(path, b"".join(parts))
 
 
 def read_record(path: str | Path, number: int) -> bytearray:
-    """-1 is the last."""
+    """-1 is the last. A file that proves damaged is removed, so that the next run makes it."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            if number < 0:
-                number += struct.unpack("<Q", file.read(8))[0]
-            start, end = struct.unpack("<2Q", os.pread(file.fileno(), 16, 8 * (number + 1)))
-            if not start <= end <= os.fstat(file.fileno()).st_size:
+            (count,) = struct.unpack("<Q", file.read(8))
+            number += count * (number < 0)
+            size = os.fstat(file.fileno()).st_size
+            file.seek(min(8 * (number + 1), size))
+            start, end = struct.unpack("<2Q", file.read(16))
+            if not start + 4 <= end <= size:
                 raise struct.error("it is cut short")
-            return bytearray(os.pread(file.fileno(), end - start, start))
-    except (OSError, OverflowError, struct.error) as error:
+            record = bytearray(os.pread(file.fileno(), end - start, start))
+        checksum, record[-4:] = record[-4:], b""
+        if checksum != _checksum(record, number, count):
+            raise struct.error("it is damaged")
+        return record
+    except (OSError, struct.error) as error:
+        if isinstance(error, struct.error):
+            with suppress(OSError):
+                Path(path).unlink()
         raise InputError(
             f"{path}: the cached labels cannot be read ({error}); run again to make them anew"
         ) from error
+
+
+def _checksum(record: bytes | bytearray, number: int, count: int) -> bytes:
+    """It covers the record's place too, so that a damaged table never gives another frame's."""
+    return zlib.crc32(record, zlib.crc32(f"{number}/{count}".encode())).to_bytes(4, "little")
 
 
 def encode(labels: Labels, frame: dict[str, Any]) -> bytes:
