@@ -4,6 +4,7 @@ Prints one JSON document. Exit codes: 0 passed, 1 a check failed, 2 bad input or
 """
 
 import argparse
+import hashlib
 import json
 import sys
 from pathlib import Path
@@ -57,16 +58,33 @@ def say(line: str) -> None:
     print(line, file=sys.stderr)
 
 
+def damaged_code() -> str | None:
+    """The runtime checks every file, but cannot vouch for itself before it has run."""
+    name = "manifest.json"
+    try:
+        with (BUNDLE / name).open("rb") as file:
+            files = json.loads(file.read(16 << 20))["files"]
+        for name in [each for each in files if each.endswith(".py")]:
+            if hashlib.sha256((BUNDLE / name).read_bytes()).hexdigest() != files[name]:
+                return name
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return name
+    return None
+
+
 def main() -> int:
     options = parse()
+    if name := damaged_code():
+        say(f"error: {BUNDLE / name}: missing, or changed since export; copy the bundle again")
+        return 2
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(BUNDLE))
-    from meteor2.spec.errors import Meteor2Error
+    from meteor2.spec.errors import Meteor2Error, one_line
 
     try:
         result = perform(options)
-    except (Meteor2Error, OSError, ImportError) as error:
-        say(f"error: {error}")
+    except (Meteor2Error, OSError, ImportError, MemoryError) as error:
+        say(f"error: {one_line(error)}")
         return getattr(error, "exit_code", 2)
     if result["warning"]:
         say(f"warning: {result['warning']}")

@@ -71,13 +71,14 @@ def exported(prepared, tmp_path_factory):
     """`exported(target, ...)`: the folder and report of a small bundle. Copy it to change it."""
     from meteor2.export.pipeline import write_bundle
     from meteor2.export.request import Request
+    from tests.bundles import local_words_in
 
     @cache
     def make(target, precision, lift, rig, split):
         out = tmp_path_factory.mktemp("export") / "bundle"
-        return out, write_bundle(
-            prepared(lift, rig), Request.checked(target, out, precision, split)
-        )
+        report = write_bundle(prepared(lift, rig), Request.checked(target, out, precision, split))
+        assert not local_words_in(out)
+        return out, report
 
     def with_defaults(target, precision=None, lift="polar", rig="front", split=False):
         return make(target, precision, lift, rig, split)

@@ -2,11 +2,11 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ import pytest
 
 import meteor2
 from meteor2 import InputError, ToolchainError
+from meteor2.export import pipeline
 from meteor2.export.bundle import bundle_files
 from meteor2.export.pipeline import write_bundle
 from meteor2.export.proof import write_reference
@@ -24,7 +25,9 @@ from meteor2.spec.manifest import Manifest, sha256
 from meteor2.targets.isolation import compile_graph
 from meteor2.targets.toolchains import Job
 from meteor2.targets.toolchains.onnx import Onnx
+from tests.bundles import contents
 from tests.recordings import write_images
+from tests.test_cli import cli
 
 
 @pytest.fixture
@@ -32,45 +35,48 @@ def bundle(exported, tmp_path):
     return shutil.copytree(exported("onnxruntime")[0], tmp_path / "b")
 
 
-def contents(folder):
-    return {
-        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
-    }
-
-
 def run_py(python, bundle, *arguments):
     command = [python, "-I", str(bundle / "run.py"), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=bundle.parent)
 
 
-def test_any_changed_or_missing_file_is_refused(bundle):
-    for name in [
-        "manifest.json",
-        *(n for n in Manifest.read(bundle).files if "/" not in n),
-        "meteor2/spec/grid.py",
-    ]:
-        original = (bundle / name).read_bytes()
-        (bundle / name).write_bytes(original[:-9] + bytes([original[-9] ^ 1]) + original[-8:])
-        with pytest.raises(InputError, match=name):
-            meteor2.load_bundle(bundle)
-        (bundle / name).unlink()
-        with pytest.raises(InputError, match=name):
-            meteor2.load_bundle(bundle)
-        (bundle / name).write_bytes(original)
+def damaged_in_turn(bundle, names):
+    """Yields with each file changed in one bit, cut to a half, emptied, and missing."""
+    for name in names:
+        path = bundle / name
+        original = path.read_bytes()
+        middle = original.index(b'"fx"') + 7 if name == "manifest.json" else len(original) // 2
+        flipped = original[:middle] + bytes([original[middle] ^ 1]) + original[middle + 1 :]
+        for data in (flipped, original[:middle], b""):
+            path.write_bytes(data)
+            yield name
+        path.unlink()
+        yield name
+        path.write_bytes(original)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ('"format": 1', '"format": 2', "newer meteor2"),
-        ('"fx": 762.7', '"fx": 700.0', "changed since export"),
-    ],
-)
-def test_an_edited_or_newer_manifest_is_refused(bundle, old, new, message):
-    path = bundle / "manifest.json"
-    path.write_text(path.read_text().replace(old, new))
-    with pytest.raises(InputError, match=message):
-        meteor2.load_bundle(bundle)
+def test_any_changed_or_missing_file_is_refused(exported, tmp_path):
+    bundle = shutil.copytree(exported("conv-only", "int8", "ipm", split=True)[0], tmp_path / "b")
+    names = [name for name in Manifest.read(bundle).files if "/" not in name]
+    for name in damaged_in_turn(bundle, ["manifest.json", "meteor2/spec/grid.py", *names]):
+        with pytest.raises(InputError, match=name):
+            meteor2.load_bundle(bundle)
+    for name in damaged_in_turn(bundle, ["cells.npz"]):
+        for command in (
+            ["bench", bundle], ["run", bundle, tmp_path],
+            ["check", bundle, "--target", "conv-only"],
+            ["retable", bundle, "--rig", "front", "--out", tmp_path / "other"],
+        ):  # fmt: skip
+            result = cli(*command)
+            assert result.exit_code == 2 and name in result.stderr.splitlines()[-1], command
+
+
+def test_the_runner_runs_none_of_its_own_code_that_has_changed(bundle):
+    names = ["manifest.json", "meteor2/__init__.py", "meteor2/spec/manifest.py"]
+    for name in damaged_in_turn(bundle, names):
+        result = run_py(sys.executable, bundle, "verify")
+        (line,) = result.stderr.splitlines()
+        assert (result.returncode, result.stdout) == (2, "") and name in line
 
 
 def test_an_export_replaces_a_bundle_and_nothing_else(bundle, prepared, tmp_path):
@@ -95,39 +101,31 @@ def test_a_file_that_arrives_during_the_export_is_not_lost(bundle):
     assert (bundle / "late").read_text() == "mine"
 
 
-def test_two_exports_into_one_folder_leave_one_of_them_whole(tmp_path):
-    with replacing_folder(tmp_path / "b", lambda _: "ab") as first:
-        (first / "a").write_text("first")
-        with replacing_folder(tmp_path / "b", lambda _: "ab") as second:
-            (second / "b").write_text("second")
-    assert [path.name for path in tmp_path.rglob("*")] == ["b", "a"]
+def test_a_full_disk_is_one_line_and_leaves_the_old_bundle(bundle, prepared, monkeypatch):
+    monkeypatch.setattr(pipeline, "Prepared", lambda *_, cache: prepared("polar", "front"))
+    before, limits = contents(bundle.parent), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24, limits[1]))
+    try:
+        result = cli("export", "--target", "onnxruntime", "--input-size", "64x96", "--out", bundle)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.exit_code == 2
+    assert result.stderr.endswith(f"error: {bundle}: File too large; make room, and run it again\n")
+    assert contents(bundle.parent) == before and list(bundle.parent.iterdir()) == [bundle]
 
 
-@pytest.mark.parametrize("step", range(4))
-def test_a_kill_at_any_step_leaves_the_old_folder_the_new_one_or_none(tmp_path, step):
-    script = f"""
-        import os, pathlib, signal, sys
-        from meteor2.runtime.atomic import replacing_folder
-        steps = iter(range(9))
-        def maybe_die(event="step", arguments=()):
-            if event in ("step", "os.rename", "shutil.rmtree") and next(steps) == {step}:
-                os.kill(os.getpid(), signal.SIGKILL)
-        sys.addaudithook(maybe_die)
-        with replacing_folder(pathlib.Path("b"), lambda _: "xy") as folder:
-            (folder / "x").write_text("new")
-            maybe_die()
-            (folder / "y").write_text("new")
-    """
-    out = tmp_path / "b"
-    out.mkdir()
-    for name in "xy":
-        (out / name).write_text("old")
-    process = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=tmp_path)
-    assert process.returncode == -signal.SIGKILL
-    assert list(contents(out).values()) == [[b"old"] * 2, [b"old"] * 2, [], [b"new"] * 2][step]
-    with replacing_folder(out, lambda _: "xy"):
-        pass
-    assert list(tmp_path.iterdir()) == [out]
+@pytest.mark.parametrize("step", ["compiling", "verifying", "timing"])
+def test_ctrl_c_leaves_the_old_bundle_and_is_no_verdict(bundle, prepared, monkeypatch, step):
+    def progress(text):
+        if text.startswith(step):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(pipeline, "Prepared", lambda *_, cache: prepared("polar", "front"))
+    monkeypatch.setattr("meteor2.cli.export.progress", progress)
+    before = contents(bundle.parent)
+    result = cli("export", "--target", "onnxruntime", "--input-size", "64x96", "--out", bundle)
+    assert result.exit_code == 130
+    assert contents(bundle.parent) == before and list(bundle.parent.iterdir()) == [bundle]
 
 
 class Crashing(Onnx):
@@ -204,7 +202,8 @@ def test_a_boards_results_join_the_report_of_their_own_bundle_only(bundle, expor
     for _ in range(2):
         meteor2.import_board_results(bundle, path)
     assert len(json.loads((bundle / "report.json").read_text())["boards"]) == 1
-    assert "On &lt;i&gt;board" in (bundle / "report.html").read_text()
+    assert "On &lt;i&gt;board" in (page := (bundle / "report.html").read_text())
+    assert "only if the machine is one" in page
     assert meteor2.verify_bundle(bundle)["passed"]
     with pytest.raises(InputError, match="another bundle"):
         meteor2.import_board_results(exported("onnxruntime", "fp32")[0], path)

@@ -104,7 +104,7 @@ def test_rules_do_not_meet_a_requirement_for_more(check):
 
 def test_a_bundle_brings_its_evidence_for_its_own_target_only(exported):
     folder, report = exported("onnxruntime")
-    ms = report["latency"]["inference_ms"]["median"]
+    ms = report["host_latency"]["inference_ms"]["median"]
     own, other = check_model(folder, ["onnxruntime", "openvino"], require="ran", max_latency_ms=ms)
     assert own.passed and (own.latency.evidence, own.latency.ms) == ("measured", ms)
     assert other.latency is None and all(other.gates.values())
@@ -120,7 +120,7 @@ def test_a_boards_time_counts_only_if_the_bundle_runs_on_the_target(
     report = json.loads((folder / "report.json").read_text())
     for passed in (True, False):
         board = {"kind": "board", "digest": report["digest"]}
-        board["latency"] = report["latency"] | {"machine": "my board"}
+        board["latency"] = report["host_latency"] | {"machine": "my board"}
         board["verification"] = {"passed": passed, "problems": []}
         (tmp_path / "board.json").write_text(json.dumps(board))
         meteor2.import_board_results(folder, tmp_path / "board.json")

@@ -64,14 +64,20 @@ def test_building_a_network_is_seeded_and_leaves_the_callers_generator_alone():
         (lambda state, header: state.update(extra=torch.zeros(1)), "unexpected extra"),
         (lambda state, header: state.update({"planner.mix.bias": torch.zeros(3)}), "another shape"),
         (lambda state, header: state["planner.mix.bias"].fill_(torch.nan), "NaN"),
-        (lambda state, header: header.update(format=2), "newer meteor2"),
-        (lambda state, header: header.pop("layout"), "header is damaged"),
+        (
+            lambda state, header: state.update(
+                {"planner.mix.bias": state["planner.mix.bias"].int()}
+            ),
+            "type",
+        ),
+        (lambda state, header: header.pop("layout"), "lacks layout"),
         (lambda state, header: header["config"].update(neck_channels=10**9), "neck_channels"),
     ],
 )
 def test_loading_is_strict(checkpoint, tmp_path, spoil, message):
     state, metadata = read_weights(checkpoint)
     state, header = {k: v.clone() for k, v in state.items()}, json.loads(metadata["meteor2"])
+    del header["checksum"]
     spoil(state, header)
     save_file(state, tmp_path / "bad", {"meteor2": json.dumps(header)})
     with pytest.raises(InputError, match=message):

@@ -132,7 +132,7 @@ def test_a_chip_with_no_compiler_here_is_verified_and_stays_at_rules(exported, t
 @pytest.fixture
 def shared_captures(prepared, monkeypatch):
     monkeypatch.setattr(compare, "build_network", lambda rig, lift, input_size: lift)
-    monkeypatch.setattr(compare, "Prepared", lambda lift: prepared(lift, "front"))
+    monkeypatch.setattr(compare, "Prepared", lambda lift, cache: prepared(lift, "front"))
 
 
 def test_compare_shows_every_lift_on_every_target(shared_captures, tmp_path):

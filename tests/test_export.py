@@ -1,6 +1,4 @@
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +9,8 @@ from meteor2 import CheckFailed, InputError, export_bundle, load_rig
 from meteor2.export.capture import capture_network
 from meteor2.lifts import lift_names
 from meteor2.targets.graph import Graph
-from tests.conftest import ROOT, SMALL
+from tests.bundles import local_words_in
+from tests.conftest import SMALL
 from tests.recordings import write_nuscenes
 from tests.rigs import pitched
 
@@ -110,16 +109,6 @@ def test_an_int8_artifact_takes_the_cameras_own_bytes(exported):
     )
 
 
-def test_an_export_repeats_byte_for_byte_and_names_no_local_path(exported, tmp_path):
-    first, _ = exported("openvino")
-    export_bundle("openvino", tmp_path / "again", input_size=SMALL)
-    for name in ("model.onnx", "model.bin"):
-        assert (tmp_path / "again" / name).read_bytes() == (first / name).read_bytes()
-    for path in (path for path in first.rglob("*") if path.is_file()):
-        for local in (ROOT, first.parent, Path(os.__file__).parent):
-            assert str(local).encode() not in path.read_bytes(), path
-
-
 @pytest.fixture
 def trained(tmp_path):
     network = meteor2.build_network(lift="ipm", input_size=SMALL)
@@ -130,13 +119,16 @@ def trained(tmp_path):
 def test_trained_weights_need_data_and_the_bundle_keeps_none_of_it(trained, tmp_path):
     with pytest.raises(InputError, match="--data"):
         export_bundle("onnxruntime", tmp_path / "b", checkpoint=trained)
-    data = write_nuscenes(tmp_path / "secret-drive", load_rig("front"), count=12)
+    data = write_nuscenes(tmp_path / "drives" / "secret-drive", load_rig("front"), count=12).parent
+    write_nuscenes(data / "secret-other-car", pitched(load_rig("front"), 2), count=2)
     # These weights are only called trained, and in int8 they miss the tasks' tolerances.
     options = {"checkpoint": trained, "data": data, "precision": "fp32"}
     report = export_bundle("onnxruntime", tmp_path / "b", **options)
     assert report["trained"] and report["warning"] is None and report["lift"] == "ipm"
+    assert "another calibration" in report["data_notes"][0]
+    assert not local_words_in(tmp_path / "b", "secret-", "In the recording")
     page = (tmp_path / "b" / "report.html").read_text()
-    assert "&lt;b&gt;drive" in page and "<b>drive" not in page and "secret-drive" not in page
+    assert "&lt;b&gt;drive" in page and "<b>drive" not in page
     assert "http" not in page and "<script" not in page
     rows = report["task_scores"]["rows"]
     assert rows and all(row["passed"] and row["name"] in page for row in rows)

@@ -47,7 +47,7 @@ def test_the_binary_is_for_the_chip_whole_and_matches_pytorch_on_the_simulator(b
     assert [n.op_type for n in onnx.load(folder / "model.context.onnx").graph.node] == ["EPContext"]
     verified = manifest.verified
     assert (verified["evidence"], verified["backend"], verified["partitions"]) == ("ran", "qnn", 1)
-    assert verified["simulated"] and not verified["on_target"] and report["latency"] is None
+    assert verified["simulated"] and not verified["on_target"] and report["host_latency"] is None
     assert {each["precision"] for each in report["verification"]["kernels"]} == {"int8"}
     image = manifest.artifacts["model"].inputs[0]
     assert (image.dtype, image.layout, image.scale, image.zero_point) == ("uint8", "NHWC", 1, 0)

@@ -59,7 +59,7 @@ def test_the_polar_nano_is_one_partition_and_matches_pytorch_on_the_simulator(bu
     folder, report = bundle
     verified = Manifest.read(folder).verified
     assert (verified["evidence"], verified["simulated"], verified["partitions"]) == ("ran", True, 1)
-    assert not verified["on_target"] and report["latency"] is None
+    assert not verified["on_target"] and report["host_latency"] is None
     assert {each["precision"] for each in report["verification"]["kernels"]} == {"int8"}
     layers = layers_in((folder / "model.layers").read_text())
     assert {layer.processor for layer in layers if not layer.is_end} == {"NPU"}

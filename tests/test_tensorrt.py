@@ -75,7 +75,7 @@ def test_nothing_reads_as_if_tensorrt_had_run(exported, export):
     assert verified["evidence"] == ("compiled" if by_proxy else "rules")
     assert str(verified["compiler"]).endswith("a proxy") == by_proxy and not verified["on_target"]
     assert report["target_latency"]["evidence"] == "bound"
-    assert verified["backend"] == report["latency"]["backend"] == "onnxruntime"
+    assert verified["backend"] == report["host_latency"]["backend"] == "onnxruntime"
     assert "tensorrt" not in report["versions"]
     assert report["notes"][0].startswith("TensorRT did not run.")
     assert Manifest.read(folder).backend == "tensorrt" and not (folder / "cache").exists()

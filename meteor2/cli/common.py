@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from meteor2.spec.errors import CheckFailed, Meteor2Error
+from meteor2.spec.errors import CheckFailed, Meteor2Error, one_line
 
 
 class Format(StrEnum):
@@ -27,8 +27,8 @@ def reporting_errors(output: Format) -> Iterator[None]:
     """Turn an error that the user can mend into one line and its exit code."""
     try:
         yield
-    except (Meteor2Error, OSError) as error:
-        message = " ".join(str(error).split())
+    except (Meteor2Error, OSError, MemoryError) as error:
+        message = one_line(error)
         if output is Format.json:
             details = error.details if isinstance(error, CheckFailed) else {}
             print_json(details | {"passed": False, "error": message})

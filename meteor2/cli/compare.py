@@ -13,7 +13,7 @@ from meteor2.cli.common import (
     progress,
     reporting_errors,
 )
-from meteor2.cli.export import RIG_HELP
+from meteor2.cli.export import RIG_HELP, CacheOption
 
 Option = typer.Option
 
@@ -38,6 +38,7 @@ def compare(
         ),
     ] = None,
     html: Annotated[Path | None, Option(help="Also write a page with a chart.")] = None,
+    cache: CacheOption = True,
     output: FormatOption = Format.text,
 ) -> None:
     """Show every lift on every target: support, partitions, latency and size."""
@@ -50,7 +51,7 @@ def compare(
 
         result = compare_lifts(
             target or (), rig=rig, lifts=lift or (), input_size=input_size, precision=precision,
-            compile=use_compilers, html=html, progress=progress,
+            compile=use_compilers, html=html, cache=cache, progress=progress,
         )  # fmt: skip
     if output is Format.json:
         print_json(result)

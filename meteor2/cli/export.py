@@ -9,6 +9,9 @@ from meteor2.cli.common import Format, FormatOption, listed, print_json, progres
 
 Option = typer.Option
 RIG_HELP = "A preset (front, nuscenes, drs), a rig file or a recording; :CAMERA,... picks cameras."
+CacheOption = Annotated[
+    bool, Option(help="Reuse, and keep, the capture and calibration of an unchanged model.")
+]
 
 
 def export(
@@ -41,6 +44,7 @@ def export(
         str | None, Option(help="Keep only these optional inputs, with commas, or none.")
     ] = None,
     out: Annotated[Path | None, Option(help="The bundle's folder. Default: out/TARGET.")] = None,
+    cache: CacheOption = True,
     output: FormatOption = Format.text,
 ) -> None:
     """Write a verified bundle for a target."""
@@ -53,7 +57,8 @@ def export(
         report = export_bundle(
             target, out, lift=lift, rig=rig, checkpoint=checkpoint, preset=preset,
             input_size=input_size, trunk=trunk, precision=precision, data=data, split=split,
-            retarget=retarget, progress=progress, heads=None if heads is None else listed(heads),
+            retarget=retarget, cache=cache, progress=progress,
+            heads=None if heads is None else listed(heads),
             inputs=None if inputs is None else [n for n in listed(inputs) if n.lower() != "none"],
         )  # fmt: skip
     _print_report(report, output)
@@ -81,20 +86,20 @@ def _print_report(report: dict[str, Any], output: Format) -> None:
     from meteor2.export.report import what_ran
     from meteor2.targets.evidence import Latency
 
-    verified, latency, verification = report["verified"], report["latency"], report["verification"]
+    verified, verification = report["verified"], report["verification"]
     outputs, kernels = verification["outputs"], verification["kernels"]
 
     def line(title: str, text: object) -> None:
         typer.echo(f"{title:<10} {text}")
 
     line("bundle", "{bundle} ({target}, {lift}, {precision})".format(**report))
-    if choice := report.get("lift_choice"):
+    if choice := report["lift_choice"]:
         line("lift", choice["reason"])
         for name, reason in choice["passed_over"].items():
             line("", f"not {name}: {reason}")
     nodes = report["operators"]["nodes"]
     line("operators", f"pass, {nodes} nodes (evidence: {verified['evidence']})")
-    if verified.get("compiler"):
+    if verified["compiler"]:
         line("placed", "by {compiler}; partitions: {partitions}".format(**verified))
     if report["rewrites"]:
         line("rewrites", ", ".join(report["rewrites"]))
@@ -103,16 +108,17 @@ def _print_report(report: dict[str, Any], output: Format) -> None:
         worst = min(judged, key=lambda each: each["variation_db"])
         line("worst", "{name}, {variation_db:.1f} dB against its variation".format(**worst))
     line("ran", ", ".join("{count} {operator} in {precision}".format(**each) for each in kernels))
-    for row in (report.get("task_scores") or {}).get("rows", ()):
+    for row in (report["task_scores"] or {}).get("rows", ()):
         exact, built, slack = (_number(row[key]) for key in ("float", "artifact", "tolerance"))
         score = f"{row['name']}: {built} {row['unit']}".strip()
         line("score", f"{score}, against {exact} in float (tolerance {slack})")
     if report["target_latency"]:
         line("latency", Latency(**report["target_latency"]))
-    if latency and not verified["on_target"]:
+    if (latency := report["host_latency"]) and not verified["on_target"]:
         timed = "{inference_ms[median]:.1f} ms with {threads} threads on {machine}"
         line("host time", timed.format(**latency))
-    for note in filter(None, (what_ran(report), *report["notes"], *report["weights"]["changes"])):
+    notes = *report.get("data_notes", ()), *report["notes"], *report["weights"]["changes"]
+    for note in filter(None, (what_ran(report), *notes)):
         line("note", note)
     line("report", Path(report["bundle"], "report.html"))
     if report["warning"]:

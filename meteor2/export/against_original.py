@@ -46,7 +46,7 @@ def _same_frames(prepared: Prepared) -> list[Inputs] | None:
     if old != new:
         return None
     if samples.recording is None:
-        return synthetic_samples(layout).held_out
+        return synthetic_samples(layout, samples.top_speed_mps).held_out
     frames = samples.recording.frames(samples.indices[HELD_OUT])
     return [
         network_inputs(layout, frame) | {SPEED: ours[SPEED]}

@@ -34,6 +34,10 @@ def with_meanings(artifact: Artifact) -> Artifact:
     return replace(artifact, inputs=inputs, outputs=outputs)
 
 
+def is_runner(name: str) -> bool:
+    return name == "run.py" or name.startswith("meteor2/")
+
+
 def write_runner(folder: Path) -> None:
     """`run.py`, and the part of this package that it needs."""
     source = Path(meteor2.__file__).parent

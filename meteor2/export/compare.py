@@ -62,6 +62,7 @@ def compare_lifts(
     precision: str | None = None,
     compile: bool | None = None,
     html: str | Path | None = None,
+    cache: bool = True,
     progress: Callable[[str], None] = lambda step: None,
 ) -> dict[str, Any]:
     """Each lift is its own preset, with untrained weights. With `compile`, each installed compiler
@@ -83,7 +84,8 @@ def compare_lifts(
     for lift in lifts:
         progress(f"capturing the {lift} network")
         try:
-            prepared, unfit = Prepared(build_network(rig, lift=lift, input_size=input_size)), None
+            network = build_network(rig, lift=lift, input_size=input_size)
+            prepared, unfit = Prepared(network, cache=cache), None
         except InputError as error:
             prepared, unfit = None, str(error)
         for profile, own in zip(profiles, precisions, strict=True):

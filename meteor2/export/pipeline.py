@@ -15,7 +15,7 @@ from meteor2.data.rig_source import load_rig
 from meteor2.export import bundle, proof
 from meteor2.export.against_original import against_original
 from meteor2.export.auto_lift import Choice, among_all, first_that_fits
-from meteor2.export.calibrate import Calibration, calibrate
+from meteor2.export.calibrate import Calibration
 from meteor2.export.fitting import SPLIT_MEND, Refused, fitted, refusal
 from meteor2.export.prepared import Prepared
 from meteor2.export.quantize import quantize
@@ -25,7 +25,6 @@ from meteor2.export.scales import is_calibrated
 from meteor2.geometry.rig import Rig
 from meteor2.model.checkpoint import load_checkpoint, moved
 from meteor2.model.network import build_network
-from meteor2.model.sparsity import is_sparse
 from meteor2.runtime import timing
 from meteor2.runtime.atomic import replacing_folder
 from meteor2.runtime.model import Model
@@ -61,11 +60,13 @@ def export_bundle(
     retarget: bool = False,
     heads: Sequence[str] | None = None,
     inputs: Sequence[str] | None = None,
+    cache: bool = True,
     progress: Progress = lambda step: None,
 ) -> dict[str, Any]:
     """Write a verified bundle to `out` (by default `out/TARGET`) and return its report.
 
-    `heads` and `inputs` keep only these of the network's tasks and optional inputs.
+    `heads` and `inputs` keep only these of the network's tasks and optional inputs. With
+    `cache`, an unchanged model reuses an earlier export's capture and calibration.
     Raises `CheckFailed` if the target refuses the graph or the artifact does not match PyTorch.
     """
     request = Request.checked(target, out, precision, split)
@@ -81,11 +82,11 @@ def export_bundle(
     def prepare(lift: str | None) -> Prepared:
         progress("building the network")
         if checkpoint is not None:
-            return _from_checkpoint(checkpoint, lift, wanted, retarget, data, heads, inputs)
+            return _from_checkpoint(checkpoint, lift, wanted, retarget, data, heads, inputs, cache)
         options: dict[str, Any] = {"preset": preset, "input_size": input_size, "trunk": trunk}
         network = build_network(wanted, lift=lift, **options)
         network.keep(heads, inputs)
-        return Prepared(network, data)
+        return Prepared(network, data, cache=cache)
 
     def write(prepared: Prepared, request: Request, choice: dict[str, Any]) -> dict[str, Any]:
         return write_bundle(prepared, request, progress, choice)
@@ -110,13 +111,14 @@ def _from_checkpoint(
     data: str | Path | None,
     heads: Sequence[str] | None,
     inputs: Sequence[str] | None,
+    cache: bool,
 ) -> Prepared:
     if isinstance(path, str) and path.lower() == "demo" and str(lift).lower() in ("ipm", "lowrank"):
         path = "demo:ipm"
     original = load_checkpoint(path)
     original.keep(heads, inputs)
     network = moved(original, lift, wanted, retarget)
-    prepared = Prepared(network, data, None if network is original else original)
+    prepared = Prepared(network, data, None if network is original else original, cache)
     if wanted and len(wanted.cameras) > len(network.layout.views):
         used = ", ".join(network.layout.rig.names)
         prepared.notes.append(f"Of the rig's cameras, the checkpoint uses only {used}.")
@@ -193,7 +195,7 @@ def write_bundle(
         notes = [*prepared.notes, *(note for each in compiled.values() for note in each.notes)]
         if request.split and table is None and not profile.always_split:
             notes.append("The graph is conv-only already, so nothing was split.")
-        if is_sparse(network.trunk):
+        if prepared.is_sparse:
             notes.append(_SPARSE)
         findings = {
             "operators": _operators(fit.coverage, manifest),
@@ -202,12 +204,15 @@ def write_bundle(
             "rewrites": fit.rewrites,
             "verification": verification,
             "task_scores": task_scores,
-            "latency": latency,
+            "host_latency": latency,
+            "boards": [],
             "against_original": against_original(prepared),
             "notes": list(dict.fromkeys(notes)),
         }
         report = write_report(folder, bundle.seal(folder, manifest), findings)
-    return report | {"bundle": str(request.out)}
+    if prepared.reused:
+        progress(f"reused from an earlier export: {', '.join(prepared.reused)}")
+    return report | {"bundle": str(request.out), "data_notes": prepared.data_notes}
 
 
 def _calibration(prepared: Prepared, whole: ModelProto, request: Request) -> Calibration:
@@ -215,7 +220,7 @@ def _calibration(prepared: Prepared, whole: ModelProto, request: Request) -> Cal
     if request.precision == "fp16":
         calibration.check_fp16()
     elif not is_calibrated(Graph(whole), calibration, request.toolchain.spelling):
-        return calibrate(whole, prepared.samples.calibration)
+        return prepared.calibrated(whole)
     return calibration
 
 
@@ -235,7 +240,7 @@ def _compiled(
         # Some rules are about quantization itself, which the float graph could not show.
         if not (result := coverage([Graph(graph)], profile, "int8")).passed:
             raise refusal(result, can_split)
-    if is_sparse(prepared.network.trunk):
+    if prepared.is_sparse:
         _check_sparse(Graph(graph))
     lift, layout = prepared.network.config.lift, prepared.network.layout.to_dict()
     job = Job(

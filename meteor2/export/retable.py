@@ -1,6 +1,7 @@
 """`meteor2 retable`: fit a split bundle to another vehicle, rebuilding only the lift table."""
 
 import shutil
+import stat
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from meteor2 import __version__
 from meteor2.data.rig_source import load_rig
 from meteor2.export import bundle, proof
 from meteor2.export.report import write_report
@@ -22,7 +24,6 @@ from meteor2.runtime.reference import Reference
 from meteor2.runtime.verification import Verification, verify
 from meteor2.spec.errors import InputError
 from meteor2.spec.manifest import LIFT_TABLE, PORTABLE_GRAPHS, Manifest
-from meteor2.targets.bundle_evidence import read_report
 from meteor2.targets.ends import describe
 
 _CHANGE = "lift table rebuilt for another calibration, with no training"
@@ -47,18 +48,25 @@ def retable_bundle(
     if manifest.weights["tied_to_rig"]:
         raise InputError(f"{source}: its lift was learnt for its own rig; train it on the new one")
     layout = _fitted(Layout.from_dict(manifest.layout), load_rig(rig))
+    stale: dict[str, Any] = {"against_original": None, "task_scores": None, "boards": []}
+    findings = manifest.read_report(source) | stale
     changes = list(dict.fromkeys([*manifest.weights["changes"], _CHANGE]))
     manifest = replace(
-        manifest, layout=layout.to_dict(), weights=manifest.weights | {"changes": changes}
+        manifest,
+        layout=layout.to_dict(),
+        weights=manifest.weights | {"changes": changes},
+        versions=manifest.versions | {"meteor2": __version__},
     )
-    samples = recorded_samples(layout, data) if data else None
-    stale: dict[str, Any] = {"against_original": None, "task_scores": None, "boards": []}
-    findings = read_report(source) | stale
+    samples = recorded_samples(layout, manifest.weights["top_speed_mps"], data) if data else None
 
     with replacing_folder(out, bundle.bundle_files) as folder:
-        for name in manifest.files:
+        # The runtime must be the one that verifies here, and that reads the manifest written here.
+        bundle.write_runner(folder)
+        for name in (name for name in manifest.files if not bundle.is_runner(name)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source / name, folder / name)
+            shutil.copyfile(source / name, folder / name)
+            # A source that is read-only must still give a table that can be rewritten.
+            (folder / name).chmod((source / name).stat().st_mode | stat.S_IWUSR)
         table = STAGES[manifest.lift].table_for(layout)
         np.savez_compressed(folder / LIFT_TABLE, **table)  # type: ignore[arg-type]
         bundle.write_cells(folder, layout)

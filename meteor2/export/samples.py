@@ -12,6 +12,7 @@ import numpy as np
 from meteor2.data.labels.dataset import LabelledFrames
 from meteor2.data.one_rig import labelled_frame
 from meteor2.data.recordings import open_for_rig
+from meteor2.data.spread import spread
 from meteor2.export.synthetic import picture
 from meteor2.geometry.layout import Layout
 from meteor2.runtime.decode import usable_speed
@@ -20,7 +21,7 @@ from meteor2.runtime.frames import Frame, Recording
 from meteor2.runtime.model import as_inputs, network_inputs
 from meteor2.runtime.tensors import Tensor
 from meteor2.spec.errors import InputError
-from meteor2.spec.heads import IMAGE, MAX_SPEED_MPS, SPEED, kind_of, tensor_name
+from meteor2.spec.heads import IMAGE, SPEED, kind_of, tensor_name
 from meteor2.spec.inputs import INPUTS
 
 Inputs = dict[str, Tensor]
@@ -40,10 +41,10 @@ class Samples:
     source: str
     """For the report: what kind of frames these are. It names no path."""
     inputs: list[Inputs]
+    top_speed_mps: float
+    """The weights' own. What a planner makes of more would only coarsen its scales."""
     recording: Recording | None = None
     indices: tuple[int, ...] = ()
-    top_speed_mps: float = MAX_SPEED_MPS
-    """The weights' own. What a planner makes of more would only coarsen its scales."""
 
     @property
     def held_out(self) -> list[Inputs]:
@@ -68,7 +69,7 @@ class Samples:
         return frames
 
 
-def synthetic_samples(layout: Layout) -> Samples:
+def synthetic_samples(layout: Layout, top_speed_mps: float) -> Samples:
     rows, columns = max(view.rows for view in layout.views), layout.views[0].columns
     pictures = [picture(seed, rows, columns) for seed in range(FRAMES)]
     inputs = []
@@ -79,10 +80,10 @@ def synthetic_samples(layout: Layout) -> Samples:
             for number, view in enumerate(layout.views)
         }
         inputs.append(as_inputs(images, _made_up_speed(frame)) | made_up_inputs(layout, frame))
-    return Samples("built-in synthetic frames", inputs)
+    return Samples("built-in synthetic frames", inputs, top_speed_mps)
 
 
-def recorded_samples(layout: Layout, path: str | Path) -> Samples:
+def recorded_samples(layout: Layout, top_speed_mps: float, path: str | Path) -> Samples:
     """Frames spread evenly over a recording. Bare images get a spread of speeds."""
     recording = open_for_rig(
         path,
@@ -93,17 +94,18 @@ def recorded_samples(layout: Layout, path: str | Path) -> Samples:
     if len(recording) < MIN_FRAMES:
         raise InputError(f"{path}: has {len(recording)} frames, and --data needs {MIN_FRAMES}")
     recording.want(layout.inputs)
-    indices = _spread(layout, len(recording))
-    samples = _samples_of(layout, recording.frames(indices), str(path))
+    indices = spread(len(recording), _frame_count(layout))
+    samples = _samples_of(layout, top_speed_mps, recording.frames(indices), str(path))
     return replace(samples, recording=recording, indices=tuple(indices))
 
 
-def labelled_samples(layout: Layout, frames: LabelledFrames) -> Samples:
-    chosen = (labelled_frame(layout.rig, frames, n)[0] for n in _spread(layout, len(frames)))
-    return _samples_of(layout, chosen, "the recordings")
+def labelled_samples(layout: Layout, top_speed_mps: float, frames: LabelledFrames) -> Samples:
+    indices = spread(len(frames), _frame_count(layout))
+    chosen = (labelled_frame(layout.rig, frames, n)[0] for n in indices)
+    return _samples_of(layout, top_speed_mps, chosen, "the recordings")
 
 
-def simulated_samples(layout: Layout) -> Samples:
+def simulated_samples(layout: Layout, top_speed_mps: float) -> Samples:
     """For weights that know only the simulator, its scenes are real frames."""
     from meteor2.simulator.scenes import simulate_scenes
 
@@ -112,9 +114,9 @@ def simulated_samples(layout: Layout) -> Samples:
         folder.name, _frame_count(layout) // 6, seed=_SIMULATED_SEED, rig=layout.rig,
         width=layout.views[0].columns, seconds=_SIMULATED_SECONDS, workers=1,
     )  # fmt: skip
-    samples = replace(recorded_samples(layout, folder.name), source="simulated frames")
+    samples = recorded_samples(layout, top_speed_mps, folder.name)
     weakref.finalize(samples.recording, folder.cleanup)
-    return samples
+    return replace(samples, source="simulated frames")
 
 
 def still_inputs(frames: Iterable[Inputs]) -> list[str]:
@@ -139,19 +141,15 @@ def _frame_count(layout: Layout) -> int:
     return min(max(_MOST_PIXELS // pixels // FRAMES * FRAMES, FRAMES), _MOST_FRAMES)
 
 
-def _spread(layout: Layout, length: int) -> list[int]:
-    return (
-        np.linspace(0, length - 1, min(_frame_count(layout), length)).round().astype(int).tolist()
-    )
-
-
-def _samples_of(layout: Layout, frames: Iterable[Frame], source: str) -> Samples:
+def _samples_of(
+    layout: Layout, top_speed_mps: float, frames: Iterable[Frame], source: str
+) -> Samples:
     inputs = []
     for number, frame in enumerate(frames):
         if usable_speed(frame.speed_mps) is None:
             frame = replace(frame, speed_mps=_made_up_speed(number))
         inputs.append(network_inputs(layout, frame))
-    samples = Samples("frames of the given recording", inputs)
+    samples = Samples("frames of the given recording", inputs, top_speed_mps)
     for name in (
         *still_inputs(each for n, each in enumerate(inputs) if n % 3 != HELD_OUT.start),
         *still_inputs(inputs[HELD_OUT]),

@@ -4,11 +4,10 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from meteor2.data.labels.dataset import LabelledFrames, Scene
 from meteor2.data.labels.record import Labels
 from meteor2.data.one_rig import labelled_frame
+from meteor2.data.spread import spread
 from meteor2.geometry.layout import Layout
 from meteor2.metrics.boxes import BoxScores
 from meteor2.metrics.images import ImageScores
@@ -100,7 +99,7 @@ def _spread(scenes: Sequence[range], most_frames: int | None) -> Sequence[range]
     if most_frames < 1:
         raise InputError(f"cannot score on {most_frames} frames")
     count = -(-len(scenes) * most_frames // total)
-    chosen = [scenes[n] for n in np.linspace(0, len(scenes) - 1, count).round().astype(int)]
+    chosen = [scenes[n] for n in spread(len(scenes), count)]
     return [scene[: -(-most_frames // count)] for scene in chosen]
 
 

@@ -1,29 +1,34 @@
 """Checkpoints: safetensors, with the config, the rig and the weights' history inside."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib import resources
 from pathlib import Path
 
 import torch
-from safetensors.torch import save
 from torch import Tensor
 
 from meteor2.data.toml_file import validate
 from meteor2.geometry.layout import Layout
 from meteor2.geometry.rig import Rig
+from meteor2.geometry.view import MAX_VIEWS
 from meteor2.lifts import lift_class, lift_names
 from meteor2.model.config import DEFAULT_LIFT, PRESETS, Config
 from meteor2.model.network import Network, Provenance, layout_for
 from meteor2.model.trunk import IMAGENET, Trunk
-from meteor2.model.weights_file import load_strictly, read_weights
-from meteor2.runtime.atomic import write_file
+from meteor2.model.weights_file import checked_header, load_strictly, read_weights, write_weights
+from meteor2.spec.documents import conform, reading
 from meteor2.spec.errors import InputError, choose
-from meteor2.spec.heads import MAX_SPEED_MPS
+from meteor2.spec.heads import HEADS, MAX_SPEED_MPS
+from meteor2.spec.manifest import LAYOUT_SHAPE, PROVENANCE_SHAPE
 
 FORMAT = 1
+"""Any new key, in the header or its config, and any new name of a tensor, raises it."""
 _KEY = "meteor2"
+_SHAPE = {
+    "format": int, "config": dict, "layout": LAYOUT_SHAPE, "lift": object,
+    "provenance": PROVENANCE_SHAPE, "scenes_seen": [str],
+}  # fmt: skip
 
 
 def save_checkpoint(
@@ -45,7 +50,7 @@ def save_checkpoint(
         "provenance": asdict(provenance),
         "scenes_seen": sorted(network.scenes_seen),
     }
-    state = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    state = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
     if not trunk:
         header["fetch_trunk"] = " ".join(IMAGENET[network.trunk.depth])
         for name, tensor in _imagenet_trunk(network.trunk.depth).items():
@@ -53,7 +58,7 @@ def save_checkpoint(
                 raise InputError(
                     f"{path}: {name} is not ImageNet's, so the trunk must be saved too"
                 )
-    write_file(Path(path), save(state, {_KEY: json.dumps(header)}))
+    write_weights(Path(path), state, _KEY, header)
 
 
 def load_checkpoint(path: str | Path) -> Network:
@@ -66,27 +71,55 @@ def load_checkpoint(path: str | Path) -> Network:
     state, metadata = read_weights(Path(path))
     if _KEY not in metadata:
         raise InputError(f"{path}: not a meteor2 checkpoint; a bare ResNet-18 goes in --trunk")
-    try:
-        header = json.loads(metadata[_KEY])
-        if header["format"] > FORMAT:
-            raise InputError(f"{path}: format {header['format']} needs a newer meteor2")
-        config = validate(Config, header["config"], path)
-        layout, origin = Layout.from_dict(header["layout"]), header["provenance"]
-        provenance = Provenance(
-            origin["trunk"], tuple(origin["trained_on"]), tuple(origin["changes"]),
-            float(origin.get("top_speed_mps", MAX_SPEED_MPS)),
-        )  # fmt: skip
+    with reading(path, "a meteor2 checkpoint", "copy it again"):
+        header = checked_header(Path(path), state, metadata[_KEY], FORMAT)
+        fetched = header.pop("fetch_trunk", None)
+        conform(header, _SHAPE)
+        config, origin = validate(Config, header["config"], path), header["provenance"]
+        layout = Layout.from_dict(header["layout"])
+        _check_layout(layout, config)
+        if not 0 < origin["top_speed_mps"] <= MAX_SPEED_MPS:
+            raise ValueError(f"its top speed must be above 0, and at most {MAX_SPEED_MPS:g} m/s")
         network = Network(config, layout, structure=header["lift"])
-        network.scenes_seen = frozenset(header["scenes_seen"])
-        if "fetch_trunk" in header:
-            if header["fetch_trunk"] != " ".join(IMAGENET[config.trunk_depth]):
+        if fetched is not None:
+            if fetched != " ".join(IMAGENET[config.trunk_depth]):
                 raise InputError(f"{path}: needs a trunk that this meteor2 does not know")
             state |= _imagenet_trunk(config.trunk_depth)
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: its header is damaged ({error!r})") from error
-    load_strictly(network, state, f"{path}: does not fit its own config")
-    network.provenance = provenance
+        load_strictly(network, state, f"{path}: does not fit its own config")
+        if header["lift"] is not None:
+            _check_lift(network)
+    network.scenes_seen = frozenset(header["scenes_seen"])
+    network.provenance = Provenance(
+        origin["trunk"], tuple(origin["trained_on"]), tuple(origin["changes"]),
+        float(origin["top_speed_mps"]),
+    )  # fmt: skip
     return network
+
+
+def _check_layout(layout: Layout, config: Config) -> None:
+    """The config's limits then bound what is built on the layout."""
+    rows, columns = config.input_size
+    for view in layout.views:
+        if view.columns != columns or view.rows > min(rows, view.scaled_rows - view.top):
+            raise ValueError(f"the crop of {view.name} does not fit the input size")
+    rings = {ring.name: ring.grid for ring in config.rings}
+    if layout.area != config.area.grid or any(rings.get(r.name) != r.grid for r in layout.rings):
+        raise ValueError("its grids are not its config's")
+    if len(layout.views) > MAX_VIEWS or min(min(sheet.shape) for sheet in layout.sheets) < 1:
+        raise ValueError("it has too many cameras, or an empty sheet")
+    if not set(layout.inputs) <= set(config.extra_inputs):
+        raise ValueError("its inputs are not its config's")
+
+
+@torch.no_grad()
+def _check_lift(network: Network) -> None:
+    """Only the lift understands the structure that was kept for it, so it is tried."""
+    views, sheets, width = network.layout.views, network.layout.sheets, network.config.lift_channels
+    bins = next(head.channels for head in HEADS if head.name == "depth")
+    context, depth = ([torch.zeros(1, n, *v.feature_shape) for v in views] for n in (width, bins))
+    found = [tuple(each.shape) for each in network.lift(context, depth)]
+    if found != [(1, width, *sheet.shape) for sheet in sheets]:
+        raise ValueError("its lift does not fill its sheets")
 
 
 def _imagenet_trunk(depth: int) -> dict[str, Tensor]:

@@ -21,7 +21,8 @@ def machine() -> str:
     board = _text(Path("/proc/device-tree/model")).strip("\0")
     match = re.search(r"model name\s*: (.+)", cpu_info())
     name = board or (match[1] if match else platform.processor() or "CPU")
-    return f"{name}, {platform.machine()}, {default_threads()} cores"
+    cores = default_threads()
+    return f"{name}, {platform.machine()}, {cores} core{'s' * (cores > 1)}"
 
 
 def _text(path: Path) -> str:

@@ -23,9 +23,10 @@ from meteor2.runtime.host_lift import STAGES
 from meteor2.runtime.perception import Perception
 from meteor2.runtime.tensors import Tensor
 from meteor2.runtime.verdict import Outcome, Verdict
+from meteor2.spec.documents import reading
 from meteor2.spec.errors import CheckFailed, InputError
 from meteor2.spec.heads import IMAGE, MAX_SPEED_MPS, SPEED, TASKS, is_output, tensor_name
-from meteor2.spec.manifest import LIFT_TABLE, Manifest
+from meteor2.spec.manifest import LIFT_TABLE, MANIFEST, Manifest
 
 MAX_THREADS = 1024
 
@@ -141,8 +142,9 @@ class Model(Predictor):
             raise InputError(f"threads must be 1 to {MAX_THREADS}, not {threads}")
         self.folder, self.manifest = folder, manifest
         self.threads = threads or default_threads()
-        self.layout = Layout.from_dict(manifest.layout)
-        self.top_speed_mps = manifest.weights.get("top_speed_mps", MAX_SPEED_MPS)
+        with reading(folder / MANIFEST, "a meteor2 manifest", "export the bundle again"):
+            self.layout = Layout.from_dict(manifest.layout)
+        self.top_speed_mps = manifest.weights["top_speed_mps"]
         backend = backend_class(manifest.backend)
         graphs = ("image", "ground") if manifest.split else ("model",)
         self._graphs = [
@@ -164,7 +166,7 @@ class Model(Predictor):
 
     @property
     def tasks(self) -> Sequence[str]:
-        return self.manifest.config.get("tasks", TASKS)
+        return self.manifest.config["tasks"]
 
     def summary(self) -> dict[str, Any]:
         return self.manifest.summary()

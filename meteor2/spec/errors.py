@@ -1,6 +1,7 @@
 """The errors that users can cause. Anything else is a bug and shows its traceback."""
 
 import difflib
+import errno
 import importlib.util
 from collections.abc import Iterable
 from types import ModuleType
@@ -28,6 +29,20 @@ class CheckFailed(Meteor2Error):
     def __init__(self, message: str, details: dict | None = None) -> None:
         super().__init__(message)
         self.details = details or {}
+
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def one_line(error: BaseException) -> str:
+    """What a command prints of our errors, and of the system's."""
+    text = str(error)
+    if isinstance(error, MemoryError):
+        text = "out of memory; use a smaller input, or a machine with more"
+    elif isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        text += "; make room, and run it again" * (error.errno in _NO_ROOM)
+    return " ".join(text.split())
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -4,24 +4,63 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from meteor2.spec.documents import (
+    Document,
+    check_format,
+    checksum,
+    conform,
+    parse,
+    read_json,
+    reading,
+)
 from meteor2.spec.errors import InputError
 
 FORMAT = 1
+"""Of the manifest, the report and every file that they name. Any new key raises it."""
 MANIFEST = "manifest.json"
 PORTABLE_GRAPHS = {"model": "model.onnx", "image": "image.onnx", "ground": "ground.onnx"}
 LIFT_TABLE = "lift.npz"
 REFERENCE = "reference.npz"
 CELLS = "cells.npz"
 REPORTS = ("report.json", "report.html")
-"""Not hashed, so that later measurements can join them."""
+"""Not among the hashed files, so that later measurements can join them."""
 CACHE = "cache"
 """A folder for what a device derives from the bundle. It may be deleted at any time."""
 UNTRAINED = "untrained weights: right for operator coverage and latency, useless for driving"
 SIMULATOR = "the simulator"
 """Among what weights were `trained_on`."""
+_MEND = "copy the bundle again, or delete it and export it again"
+
+_SIDE, _ROW = range(1, 1 << 16), range(1 << 16)
+_GRID = dict.fromkeys(("cell_m", "ahead_m", "behind_m", "side_m"), float)
+LAYOUT_SHAPE = {
+    "rig": [{"name": str, "width": int, "height": int, str: object}],
+    "views": {str: {"columns": _SIDE, "scaled_rows": _SIDE, "top": _ROW, "rows": _SIDE}},
+    "rings": [_GRID | {"name": str}], "sectors": {str: _ROW}, "area": _GRID, "inputs": [str],
+}  # fmt: skip
+PROVENANCE_SHAPE = {"trunk": str, "trained_on": [str], "changes": [str], "top_speed_mps": float}
+_TENSOR = {
+    "name": str, "shape": [range(1, 1 << 31)], "dtype": str, "layout": str, "scale": float,
+    "zero_point": int, "meaning": str,
+}  # fmt: skip
+_SHAPE = {
+    "format": int, "target": str, "backend": str, "precision": str, "lift": str,
+    "artifacts": {str: {"file": str, "inputs": [_TENSOR], "outputs": [_TENSOR], "options": dict}},
+    "layout": LAYOUT_SHAPE,
+    "weights": PROVENANCE_SHAPE | {"tied_to_rig": bool},
+    "config": {"tasks": [str], "input_size": [int], str: object},
+    "verified": {
+        "evidence": str, "built_with": str, "on_target": bool, "simulated": bool,
+        "compiler": (str, None), "partitions": (int, None),
+        "latency": ({"evidence": str, "ms": float, "source": str}, None),
+        "machine": str, "backend": str, "against": str, "frames": str,
+    },
+    "versions": {str: str}, "files": {str: str}, "digest": str,
+}  # fmt: skip
 
 
 def weights_warning(trained_on: Sequence[str]) -> str | None:
@@ -71,13 +110,12 @@ class Manifest:
     layout: dict[str, Any]
     """The rig, each camera's resize and crop, and the ground sheets."""
     weights: dict[str, Any]
-    """`trained_on`, `trunk`, `tied_to_rig`, and any `changes` made since training."""
-    config: dict[str, Any] = field(default_factory=dict)
+    """`trained_on`, `trunk`, `top_speed_mps`, `tied_to_rig`, and `changes` since training."""
+    config: dict[str, Any]
     verified: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     """SHA-256 by path."""
-    format: int = FORMAT
 
     @property
     def trained(self) -> bool:
@@ -87,10 +125,10 @@ class Manifest:
     def split(self) -> bool:
         return "ground" in self.artifacts
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Names this bundle: it covers every field, and through `files` every file."""
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+        return checksum(self._document(), "digest")
 
     def summary(self) -> dict[str, Any]:
         """What every result says of its bundle."""
@@ -100,7 +138,8 @@ class Manifest:
         }
 
     def write(self, folder: Path) -> None:
-        text = json.dumps(asdict(self) | {"digest": self.digest}, indent=1, allow_nan=False)
+        text = json.dumps(self._document() | {"digest": self.digest}, indent=1)
+        conform(parse(text), _SHAPE)
         (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
     @classmethod
@@ -108,18 +147,26 @@ class Manifest:
         path = folder / MANIFEST
         if not path.is_file():
             raise InputError(f"{folder}: not a bundle (no {MANIFEST}); `meteor2 export` makes one")
-        try:
-            data = json.loads(path.read_bytes())
-            if data["format"] > FORMAT:
-                raise InputError(f"{path}: format {data['format']} needs a newer meteor2")
-            digest = data.pop("digest")
+        with reading(path, "a meteor2 manifest", _MEND):
+            data = _sealed_document(path, "digest")
+            conform(data, _SHAPE)
             artifacts = {name: Artifact.from_dict(a) for name, a in data["artifacts"].items()}
-            manifest = cls(**data | {"artifacts": artifacts})
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise InputError(f"{path}: not a meteor2 manifest ({error!r})") from error
-        if manifest.digest != digest:
-            raise InputError(f"{path}: changed since export; export the bundle again")
+            _check_names(artifacts, data["files"])
+        digest, _ = data.pop("digest"), data.pop("format")
+        manifest = cls(**data | {"artifacts": artifacts})
+        # It keeps the name that it was written with, whatever a later format adds to this class.
+        vars(manifest)["digest"] = digest
         return manifest
+
+    def read_report(self, folder: Path) -> Document:
+        path = folder / REPORTS[0]
+        if not path.is_file():
+            raise InputError(f"{path}: missing; {_MEND}")
+        with reading(path, "a meteor2 report", _MEND):
+            report = _sealed_document(path, "checksum")
+            if report["digest"] != self.digest:
+                raise InputError(f"{path}: belongs to another bundle; {_MEND}")
+        return report
 
     def check_files(self, folder: Path) -> None:
         for name, digest in self.files.items():
@@ -128,6 +175,34 @@ class Manifest:
             if sha256(folder / name) != digest:
                 raise InputError(f"{folder / name}: changed since export; copy or export it again")
 
+    def _document(self) -> Document:
+        return {"format": FORMAT} | json.loads(json.dumps(asdict(self)))
+
+
+def _sealed_document(path: Path, key: str) -> Document:
+    data = read_json(path)
+    check_format(data, FORMAT, path)
+    if data[key] != checksum(data, key):
+        raise InputError(f"{path}: changed since export; {_MEND}")
+    return data
+
+
+def _check_names(artifacts: dict[str, Artifact], files: dict[str, str]) -> None:
+    """All that loading opens must be hashed, and lie inside the bundle."""
+    if sorted(artifacts) not in (["model"], ["ground", "image"]):
+        raise ValueError("its artifacts must be model, or image and ground")
+    for name in files:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or not name.isprintable():
+            raise ValueError(f"{name!r} is no file inside the bundle")
+    opened = [REFERENCE, *(each.file for each in artifacts.values())]
+    for name in {*opened, *[LIFT_TABLE] * (len(artifacts) > 1)} - files.keys():
+        raise ValueError(f"{name!r} has no hash")
+
 
 def sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -5,7 +5,6 @@ import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -128,8 +127,7 @@ def train_network(
         rounding = None
         if qat:
             progress("calibrating as an export would")
-            samples = labelled_samples(network.layout, frames)
-            samples = replace(samples, top_speed_mps=network.provenance.top_speed_mps)
+            samples = labelled_samples(network.layout, network.provenance.top_speed_mps, frames)
             rounding = Rounding(network, samples.calibration)
         if workers is None:
             spare = default_threads() // ranks.on_this_machine - 1

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from meteor2.data.labels.dataset import LabelledFrames
 from meteor2.data.one_rig import check_rig
 from meteor2.data.rig_source import load_rig
+from meteor2.data.spread import spread
 from meteor2.geometry.rig import Rig
 from meteor2.metrics.open_loop import fingerprint
 from meteor2.model.checkpoint import load_checkpoint, moved
@@ -158,6 +157,6 @@ def mark_trained(network: Network, frames: LabelledFrames, teacher: Teacher | No
 
 
 def top_speed(frames: LabelledFrames) -> float:
-    spread = np.linspace(0, len(frames) - 1, min(len(frames), _SPEEDS_READ)).round().astype(int)
-    fastest = max(usable_speed(frames.labels(index).speed_mps) or 0.0 for index in spread.tolist())
+    indices = spread(len(frames), _SPEEDS_READ)
+    fastest = max(usable_speed(frames.labels(index).speed_mps) or 0.0 for index in indices)
     return min(round(_SPEED_MARGIN * fastest + 1, 1), MAX_SPEED_MPS)

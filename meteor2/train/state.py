@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
 
 from meteor2.model.checkpoint import save_checkpoint
 from meteor2.model.network import Network
-from meteor2.model.weights_file import load_strictly, read_weights
-from meteor2.runtime.atomic import claimed, write_file
+from meteor2.model.weights_file import checked_header, load_strictly, read_weights, write_weights
+from meteor2.runtime.atomic import claimed, remove_cut_short
+from meteor2.spec.documents import conform, reading
 from meteor2.spec.errors import InputError
 
 CHECKPOINT, STATE, REPORT, CURVES = "model.safetensors", "state.safetensors", "train.json", "curves"
@@ -30,8 +30,7 @@ class RunFolder:
         """Keep other runs out. A kill ends the claim."""
         with claimed(self.path):
             for name in (CHECKPOINT, STATE, REPORT):
-                for cut_short in self.path.glob(f".{name}.*.partial"):
-                    cut_short.unlink()
+                remove_cut_short(self.path, name)
             yield
 
     def save(self, step: int, network: Network, optimizer: torch.optim.Optimizer) -> None:
@@ -39,9 +38,8 @@ class RunFolder:
         tensors = {f"network/{name}": each for name, each in network.state_dict().items()}
         for number, moments in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{number}/{name}": each for name, each in moments.items()}
-        header = json.dumps({"format": _FORMAT, "step": step, "recipe": self._recipe})
-        stored = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
-        write_file(self.path / STATE, save(stored, {_KEY: header}))
+        header = {"format": _FORMAT, "step": step, "recipe": self._recipe}
+        write_weights(self.path / STATE, tensors, _KEY, header)
         save_checkpoint(network, self.path / CHECKPOINT)
 
     def resume(self, network: Network, optimizer: torch.optim.Optimizer) -> int:
@@ -52,9 +50,9 @@ class RunFolder:
                 raise InputError(f"{self.path / name}: would be replaced; choose another --out")
             return 0
         tensors, metadata = read_weights(path)
-        header = json.loads(metadata.get(_KEY, "{}"))
-        if header.get("format") != _FORMAT:
-            raise InputError(f"{path}: not a training state of this meteor2; choose another --out")
+        with reading(path, "a training state", "choose another --out"):
+            header = checked_header(path, tensors, metadata[_KEY], _FORMAT)
+            conform(header, {"format": int, "step": int, "recipe": dict})
         for key, wanted in self._recipe.items():
             if (had := header["recipe"].get(key)) != wanted:
                 values = f" ({had}, not {wanted})" if isinstance(wanted, int | float) else ""
