@@ -114,6 +114,11 @@ def test_run_shows_each_verdict_and_untrained_weights_never_pass(exported, image
     assert run(*words, "--vehicle", "big").exit_code == 2
 
 
+def test_a_run_holds_only_what_is_kept_of_each_frame(exported, images):
+    result = meteor2.run_bundle(exported("onnxruntime")[0], images, keep=lambda each: each["name"])
+    assert result["results"] == ["0.jpg", "1.jpg", "2.jpg", "3.jpg"]
+
+
 def test_a_damaged_count_of_frames_costs_nothing_and_claims_no_other_file(exported, images):
     out = images.with_name("out")
     words = exported("onnxruntime")[0], images, "--threads", 1, "--out", out

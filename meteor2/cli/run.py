@@ -44,6 +44,7 @@ def run(
         result = run_bundle(
             bundle, recording, out, rig=rig, speed_mps=speed, command=command, threads=threads,
             vehicle=Vehicle.parse(vehicle) if vehicle else None, video=video, progress=progress,
+            keep=_frame_row if output is Format.text else dict,
         )  # fmt: skip
     if output is Format.json:
         print_json(result)
@@ -58,7 +59,7 @@ def _print_run(result: dict[str, Any]) -> None:
     out = result.get("out")
     if "results" in result:
         header = "frame", "speed m/s", "boxes", "light", "path at 3 s: ahead, left m", "guardrail"
-        print_table(header, map(_frame_row, result["results"]))
+        print_table(header, result["results"])
     where = f"; results are in {out}" if out else "; --out DIR keeps boxes, lanes and paths"
     typer.echo(f"{result['frames']} frames, {result['planned']} with a plan{where}")
     typer.echo("guardrail: " + ", ".join(f"{n} {name}" for name, n in result["verdicts"].items()))

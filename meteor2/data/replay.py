@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,13 @@ def run_bundle(
     vehicle: Vehicle | None = None,
     video: str | Path | None = None,
     threads: int | None = None,
+    keep: Callable[[dict[str, Any]], object] = lambda record: record,
     progress: Callable[[str], None] = lambda step: None,
 ) -> dict[str, Any]:
-    """`rig` states which rig made the recording, and `speed_mps` replaces its speeds."""
+    """`rig` states which rig made the recording, and `speed_mps` replaces its speeds.
+
+    With no `out`, the summary's `results` hold what `keep` makes of each frame's record.
+    """
     if (
         video
         and Path(video).exists()
@@ -53,8 +58,9 @@ def run_bundle(
         if name not in present
     ]
     folder = Path(out) if out else None
+    run = partial(run_recording, model, frames, folder, speed_mps, command, progress, keep=keep)
     if not video:
-        return run_recording(model, frames, folder, speed_mps, command, progress)
+        return run()
     from meteor2.data.video import VideoWriter
 
     # `out` is replaced whole, so a video that belongs in it grows outside and moves in last.
@@ -72,7 +78,7 @@ def run_bundle(
             captions = [frame.name, f"frame {writer.frames + 1} of {len(frames)}"]
             writer.write(frame, perception, captions + [f"command: {command}"] * bool(command))
 
-        result = run_recording(model, frames, folder, speed_mps, command, progress, show, beside)
+        result = run(show, beside)
     return result | {"video": str(video)}
 
 

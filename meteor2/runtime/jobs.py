@@ -59,8 +59,9 @@ def run_recording(
     progress: Callable[[str], None],
     show: Callable[[Frame, Perception], None] = lambda frame, perception: None,
     beside: Collection[str] = (),
+    keep: Callable[[dict[str, Any]], object] = lambda record: record,
 ) -> dict[str, Any]:
-    """A summary. Each frame's result goes into `out`, or with no `out` under `results`.
+    """A summary. Each frame's record goes into `out`, or else through `keep` into `results`.
 
     A veto is a result like any other. Only a NaN output, which no sound artifact gives, fails.
     `beside` names files that the caller will add to `out`, so that the next run may replace them.
@@ -102,7 +103,7 @@ def run_recording(
             )
 
     if out is None:
-        records = [record for record, _ in results()]
+        records = [keep(record) for record, _ in results()]
         return summary | {"results": records}
     with replacing_folder(out, _result_files) as folder:
         (folder / "maps").mkdir()
