@@ -16,6 +16,8 @@ CHAIN_STEPS = 8
 _CHAIN_STEP_S = (0.39, 1.0)
 # Below this, the direction of travel is noise.
 _STEERS_FROM_MPS = 0.5
+# What each point of a path weighs at a given time, along the spline through them.
+_CURVE = CubicSpline(np.r_[0, TIMES_S], np.eye(len(TIMES_S) + 1))
 
 
 class PlanScores:
@@ -78,8 +80,7 @@ def chained(pose: np.ndarray, paths_m: list[np.ndarray], gaps_s: np.ndarray) -> 
     """The x, y and yaw reached by following each path, from the last one's end, for its gap."""
     place, yaw_rad = complex(*pose[:2]), float(pose[2])
     for path_m, gap_s in zip(paths_m, gaps_s, strict=True):
-        curve = CubicSpline(np.r_[0, TIMES_S], np.r_[0, path_m @ (1, 1j)])
-        place += complex(curve(gap_s)) * np.exp(1j * yaw_rad)
-        velocity = complex(curve(gap_s, 1))
+        travel, velocity = (complex(_CURVE(gap_s, n)[1:] @ path_m @ (1, 1j)) for n in (0, 1))
+        place += travel * np.exp(1j * yaw_rad)
         yaw_rad += np.angle(velocity) if velocity.real > _STEERS_FROM_MPS else 0.0
     return np.array([place.real, place.imag, yaw_rad])
