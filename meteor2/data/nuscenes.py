@@ -187,10 +187,10 @@ class NuScenesRecording(Recording):
         ordered = sorted((samples[token] for token in keyed), key=lambda row: row["timestamp"])
         # Two vehicles' scenes may overlap in time.
         found = [
-            KeyFrame(row["token"], row["timestamp"] / 1e6, rows, self._speed(row, rows))
+            KeyFrame(row["token"], row["timestamp"] / 1e6, own, self._speed(row, own))
             for scene in grouped(ordered, "scene_token").values()
             for row in scene
-            if len(rows := keyed[row["token"]]) == len(shots)
+            if len(own := keyed[row["token"]]) == len(shots)
         ]
         if lacking := len(samples) - len(found):
             self.notes.append(f"{lacking} samples lack a camera's key frame, and were left out")

@@ -52,15 +52,11 @@ def cached(tables: Tables, entry: Path) -> list[Summary] | None:
 
 def _state(tables: Tables) -> str:
     """It changes with the tables and the maps, and when a sensor's folder gains or loses a file."""
-    marks = []
-    for folder in (
-        tables.folder,
-        *(f"{tables.root}/{n}" for n in ("map", "maps", *SENSOR_FOLDERS)),
-    ):
+    marks, names = [], ("map", "maps", *SENSOR_FOLDERS)
+    for folder in (str(tables.folder), *(f"{tables.root}/{name}" for name in names)):
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-            marks.append(
-                sorted((e.name, store.fingerprint(e)) for e in entries if e.name[0] != ".")
-            )
+            shown = (entry for entry in entries if entry.name[0] != ".")
+            marks.append(sorted((entry.name, store.fingerprint(entry)) for entry in shown))
     return store.digest(marks)
 
 

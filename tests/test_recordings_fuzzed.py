@@ -1,163 +1,26 @@
-"""Each reader on seeded damage: it gives the right result, or refuses in one line.
-
-Where a change only puts one plausible value for another, any result may be right. After any other,
-the result is that of the clean file, or one that the format gives the change.
-"""
+"""Recordings, their maps and the label cache on seeded damage."""
 
 import math
 import random
 import re
-import tomllib
 from dataclasses import fields, is_dataclass
 from xml.etree import ElementTree
 
 import cv2
 import numpy as np
 import pytest
-import yaml
 
-from meteor2.data.calibration.importer import import_rig
 from meteor2.data.labels.dataset import label_recordings
 from meteor2.data.labels.lanelet_map import read_lanelet_map
 from meteor2.data.labels.lidar import read_points
 from meteor2.data.labels.route import Router
 from meteor2.data.recordings import open_for_rig, open_recording
-from meteor2.data.rig_file import rig_to_toml
-from meteor2.data.rig_source import load_rig
 from meteor2.geometry.rig import Rig
-from meteor2.model.config import default_rig, extras_named, load_config
 from tests import bags, mutations
-from tests import calibration_files as files
 from tests.drives import CAMERA, Drive, Osm
+from tests.misreads import ROUNDS, SEED, misread, plain, unexplained
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-ROUNDS, SEED = 100, 0
-
-
-def is_plausible(clean, changed):
-    """Whether it has the same shape, with numbers for numbers and text for text."""
-    if isinstance(clean, dict):
-        same = isinstance(changed, dict) and clean.keys() == changed.keys()
-        return same and all(is_plausible(clean[key], changed[key]) for key in clean)
-    if isinstance(clean, list):
-        same = isinstance(changed, list) and len(clean) == len(changed)
-        return same and all(map(is_plausible, clean, changed))
-    if type(clean) in (int, float):
-        text = isinstance(changed, str) and re.fullmatch(r"[-+\d.e]+", changed)
-        return bool(text) or (type(changed) in (int, float) and abs(changed) < math.inf)
-    return type(clean) is type(changed)
-
-
-def plain(value):
-    """Arrays and records as text, to compare whole."""
-    if is_dataclass(value):
-        return plain({field.name: getattr(value, field.name) for field in fields(value)})
-    if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
-
-
-def misread(document, write, read, rounds=ROUNDS):
-    """The changes that are no plausible value, are not refused, and alter the result."""
-    write(document)
-    wanted, found, refusals = plain(read()), [], 0
-    for what, damaged in mutations.of(document, rounds, SEED):
-        write(damaged)
-        result = mutations.outcome(what, read)
-        refusals += result is None
-        if not (result is None or is_plausible(document, damaged) or plain(result) == wanted):
-            found.append(what)
-    assert rounds / 5 < refusals < rounds
-    return found
-
-
-def unexplained(changes, meant):
-    return [what for what in changes if not re.search(meant, what)]
-
-
-def test_rig_files(tmp_path):
-    path, text = tmp_path / "rig.toml", rig_to_toml(load_rig("drs:camera1,camera3"))
-
-    def write(damaged):
-        path.write_text(mutations.as_toml(damaged))
-
-    changes = misread(tomllib.loads(text), write, lambda: load_rig(path), 2 * ROUNDS)
-    assert not unexplained(changes, r"^camera\.\d(\.roll_deg)? removed")
-
-
-def test_presets(tmp_path):
-    path, rig = tmp_path / "mine.toml", load_rig("drs")
-    document = load_config(rig, "meteor").model_dump(mode="json") | {"rig": "drs"}
-    document |= {"extends": "ipm", "surround": {"rings": document["rings"]}}
-
-    def read():
-        return default_rig(path), extras_named(path), load_config(rig, path)
-
-    changes = misread(document, lambda d: path.write_text(mutations.as_toml(d)), read, 3 * ROUNDS)
-    assert not unexplained(changes, r"removed$|(heads|inputs|rings) = \[\]$")
-
-
-CALIBRATIONS = {
-    "autoware": (files.autoware, {}),
-    "tables": (lambda folder: files.tables(folder, shots=True), {}),
-    "kalibr": (
-        lambda folder: files.write(folder / "chain.yaml", files.camchain()),
-        {"poses": {"imu": files.IMU_POSE}},
-    ),
-    "opencv": (
-        lambda folder: files.file_storage(
-            folder / "front.json", K=files.K, D=files.D, size=[1280.0, 720.0]
-        ),
-        {"poses": {"front": files.POSES["front"]}},
-    ),
-}
-# Lenses take four or five coefficients, and cameras may come and go.
-MEANT = {
-    "autoware": r"distortion_coefficients = \[\]$",
-    "tables": r"distortion( removed| = (None|\[\]))|sample_data\.json\.\d( removed|\.is_key_frame)"
-    r"|sensor\.json\.\d removed",
-    "kalibr": r"coeffs\.\d twice|cam\d (removed|= )",
-    "opencv": r"^$",
-}
-
-
-@pytest.mark.parametrize("name", CALIBRATIONS)
-def test_calibration_files(tmp_path, name):
-    make, options = CALIBRATIONS[name]
-    make(tmp_path)
-    paths = (path for path in sorted(tmp_path.rglob("*")) if path.is_file())
-    document = {str(path.relative_to(tmp_path)): yaml.safe_load(path.read_text()) for path in paths}
-    written = dict.fromkeys(document)
-
-    def write(damaged):
-        for file in document:
-            if repr(content := damaged.get(file, {})) != written[file]:
-                files.write(tmp_path / file, content)
-                written[file] = repr(content)
-
-    def read():
-        # To the last digit, a pose depends on which of two agreeing routes gave it.
-        cameras = import_rig(tmp_path, **options).rig.cameras
-        return {c.name: (c.project(np.array([5.0, 4, 0])).round(2), c.width) for c in cameras}
-
-    assert not unexplained(misread(document, write, read), MEANT[name])
-
-
-@pytest.mark.parametrize("name", ["kitti", "front.xml", "front.yml"])
-def test_calibration_text(tmp_path, name):
-    options = {"rectified": True, "origin_height_m": 0.9}
-    if name == "kitti":
-        path = files.kitti_raw(tmp_path) / "calib_cam_to_cam.txt"
-    else:
-        path = files.file_storage(tmp_path / name, K=files.K, size=[1280.0, 720.0], D=files.D)
-        options = CALIBRATIONS["opencv"][1]
-    wanted = import_rig(tmp_path, **options).rig
-    for what, damaged in mutations.of_bytes(path.read_bytes(), ROUNDS, SEED):
-        path.write_bytes(damaged)
-        result = mutations.outcome(what, lambda: import_rig(tmp_path, **options).rig)
-        assert result in (None, wanted) or what.startswith("byte"), what
 
 
 def street():
