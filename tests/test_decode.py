@@ -10,7 +10,7 @@ from meteor2.model.network import layout_for
 from meteor2.runtime.box_decode import MAX_BOXES
 from meteor2.runtime.decode import Decoder
 from meteor2.runtime.logits import best_plane, planes_of
-from meteor2.runtime.peaks import PeakFinder, first_of_each
+from meteor2.runtime.peaks import GroundCells, first_of_each, peaks
 from meteor2.runtime.tensors import Tensor
 from meteor2.spec.heads import HEADS
 from meteor2.spec.manifest import TensorInfo
@@ -157,7 +157,7 @@ def test_peaks_of_stored_values_are_those_of_the_logits(dtype, zero_step):
     heat, shown = Tensor(stored, 0.05, start + zero_step), random.random((19, 23)) < 0.8
     before, logits = stored.copy(), np.where(shown[..., None], heat.real(), -np.inf)
     wanted = (logits == maximum_filter(logits, (3, 3, 1))) & (1 / (1 + np.exp(-logits)) > 0.3)
-    *at, score = PeakFinder(10_000, shown)(heat, 0.3)
+    *at, score = peaks(heat, 0.3, 10_000, GroundCells(shown, np.zeros((19, 23, 2)), 3))
     assert sorted(zip(*at, strict=True)) == list(zip(*np.nonzero(wanted), strict=True))
     np.testing.assert_allclose(score, np.sort(1 / (1 + np.exp(-logits[wanted])))[::-1], atol=1e-6)
     np.testing.assert_array_equal(stored, before)

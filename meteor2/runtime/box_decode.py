@@ -9,7 +9,7 @@ import numpy as np
 from meteor2.geometry.layout import Layout
 from meteor2.geometry.view import View
 from meteor2.runtime.logits import sigmoid, softmax
-from meteor2.runtime.peaks import PeakFinder, first_of_each
+from meteor2.runtime.peaks import GroundCells, first_of_each, peaks
 from meteor2.runtime.perception import Box, ImageBox
 from meteor2.runtime.tensors import Tensor
 from meteor2.spec import classes, heads
@@ -32,8 +32,9 @@ class GroundBoxes:
     def __init__(self, layout: Layout) -> None:
         self._sheets = layout.sheets
         cells = [sheet.cells for sheet in self._sheets]
-        self._peaks = [
-            PeakFinder(MAX_PEAKS, layout.shows_objects(each.xy_m), each.size_m) for each in cells
+        self._cells = [
+            GroundCells(layout.shows_objects(each.xy_m), each.size_m, len(classes.BOXES))
+            for each in cells
         ]
         self._owned = [layout.owners(each.xy_m)[0] == n for n, each in enumerate(cells)]
 
@@ -57,7 +58,7 @@ class GroundBoxes:
         """Each peak's cell, and what the heads say there."""
         sheet, cells = self._sheets[number], self._sheets[number].cells
         heat = tensors[tensor_name("heat", sheet.name)]
-        row, column, label, score = self._peaks[number](heat, min_score)
+        row, column, label, score = peaks(heat, min_score, MAX_PEAKS, self._cells[number])
         if not len(row):
             return {}
         at, names = (row, column), {head: tensor_name(head, sheet.name) for head in _AT_PEAKS}
@@ -113,9 +114,10 @@ def _boxes(spots: Spots) -> list[Box]:
 
 def image_boxes(tensors: Tensors, view: View, min_score: float) -> list[ImageBox]:
     heat = tensors[tensor_name("image_heat", view.name)]
-    row, column, label, score = PeakFinder(MAX_PEAKS)(heat, min_score)
-    if not len(row):
+    *at, score = peaks(heat, min_score, MAX_PEAKS)
+    if not len(score):
         return []
+    row, column, label = (each.astype(np.int16) for each in at)
     # In int8, neighbours often tie, and a plateau is one peak.
     touching = (np.abs(row[:, None] - row) <= 1) & (np.abs(column[:, None] - column) <= 1)
     first = (touching & np.equal.outer(label, label)).argmax(axis=1)

@@ -25,6 +25,6 @@ def planes_of(values: np.ndarray) -> np.ndarray:
 
 def best_plane(planes: np.ndarray) -> np.ndarray:
     """`planes.argmax(axis=0)` in uint8. numpy's own takes a call for each position."""
-    ranks = np.arange(len(planes), 0, -1, np.uint8).reshape(-1, *[1] * (planes.ndim - 1))
+    ranks = np.arange(len(planes), 0, -1, dtype=np.uint8).reshape(-1, *[1] * (planes.ndim - 1))
     wins = (planes == planes.max(axis=0)).view(np.uint8)
     return np.uint8(len(planes)) - np.multiply(wins, ranks, out=wins).max(axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 from meteor2.geometry.layout import Layout
 from meteor2.runtime.box_decode import MAX_BOXES, MAX_PEAKS, Tensors, turned
 from meteor2.runtime.logits import best_plane, planes_of
-from meteor2.runtime.peaks import PeakFinder, first_of_each
+from meteor2.runtime.peaks import GroundCells, first_of_each, peaks
 from meteor2.runtime.perception import Obstacle, Raster
 from meteor2.spec import classes, heads
 from meteor2.spec.grid import Grid
@@ -55,9 +55,9 @@ class Surroundings:
 
     def obstacles(self, tensors: Tensors, min_score: float) -> list[Obstacle]:
         scores, places = [], []
-        for sheet, peaks in zip(self._layout.sheets, self._peaks, strict=True):
+        for sheet, shown in zip(self._layout.sheets, self._shown, strict=True):
             heat = tensors[tensor_name("obstacle_heat", sheet.name)]
-            row, column, _, score = peaks(heat, min_score)
+            row, column, _, score = peaks(heat, min_score, MAX_PEAKS, shown)
             offset = tensors[tensor_name("obstacle_offset", sheet.name)].real((row, column))
             cells, at = sheet.cells, (row, column)
             places.append(cells.xy_m[at] + turned(offset * cells.size_m[at], cells.heading_rad[at]))
@@ -71,9 +71,9 @@ class Surroundings:
         return [Obstacle(float(score[n]), xy_m[n]) for n in np.flatnonzero(kept)[:MAX_BOXES]]
 
     @cached_property
-    def _peaks(self) -> list[PeakFinder]:
+    def _shown(self) -> list[GroundCells]:
         cells = (sheet.cells for sheet in self._layout.sheets)
-        return [PeakFinder(MAX_PEAKS, self._layout.sees(each.xy_m), each.size_m) for each in cells]
+        return [GroundCells(self._layout.sees(each.xy_m), each.size_m, 1) for each in cells]
 
     @cached_property
     def _cells(self) -> tuple[list[tuple[np.ndarray, ...]], np.ndarray]:

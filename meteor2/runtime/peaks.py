@@ -1,7 +1,5 @@
 """A heatmap's local maxima."""
 
-import math
-
 import cv2
 import numpy as np
 
@@ -13,37 +11,37 @@ _NEIGHBOURS_M = 1.0
 _SQUARE, _ROW = np.ones((3, 3), np.uint8), np.ones((1, 3), np.uint8)
 
 
-class PeakFinder:
-    """On the ground, only cells that are `shown` count, and `cell_m` is each one's size: a deep or
-    a wide one has no rivals that way.
+class GroundCells:
+    """For a heatmap on the ground, flat and repeated for each of its `classes`: which cells show
+    objects, and which are so deep or so wide that they have no rivals that way.
     """
 
-    def __init__(
-        self, most: int, shown: np.ndarray | None = None, cell_m: np.ndarray | None = None
-    ) -> None:
-        self._most = most
-        self._hidden = None if shown is None else np.flatnonzero(~shown)
-        self._apart = None if cell_m is None else cell_m.reshape(-1, 2).T > _NEIGHBOURS_M
+    def __init__(self, shown: np.ndarray, size_m: np.ndarray, classes: int) -> None:
+        flags = shown, *np.moveaxis(size_m > _NEIGHBOURS_M, -1, 0)
+        self.shown, self.deep, self.wide = (each.repeat(classes) for each in flags)
 
-    def __call__(self, heat: Tensor, min_score: float) -> tuple[np.ndarray, ...]:
-        """Row, column, class and score of the best peaks of [rows, columns, classes] logits."""
-        levels, above, lowest = _levels(heat, np.log(min_score / (1 - min_score), dtype=np.float32))
-        classes = levels.shape[2]
-        if self._hidden is not None:
-            levels.reshape(-1, classes)[self._hidden] = lowest
-            above.reshape(-1, classes)[self._hidden] = False
-        flat, found = levels.ravel(), above.ravel()
-        if found.any():
-            tops = flat >= cv2.dilate(levels, _SQUARE).ravel()
-            if self._apart is not None:
-                deep, wide = self._apart.repeat(classes, axis=1)
-                tops |= wide | (deep & (flat >= cv2.dilate(levels, _ROW).ravel()))
-            found &= tops
-        index = np.flatnonzero(found)
-        keys = flat[index]
-        index = index[np.argsort(~keys if keys.dtype == np.uint8 else -keys, kind="stable")]
-        at = np.unravel_index(index[: self._most], levels.shape)
-        return *(each.astype(np.int16) for each in at), sigmoid(heat.real(at))
+
+def peaks(
+    heat: Tensor, min_score: float, most: int, cells: GroundCells | None = None
+) -> tuple[np.ndarray, ...]:
+    """Row, column, class and score of the best local maxima of [rows, columns, classes] logits."""
+    levels, floor = _levels(heat, np.log(min_score / (1 - min_score), dtype=np.float32))
+    flat = levels.ravel()
+    found = flat > floor
+    if cells:
+        found &= cells.shown
+    if found.any():
+        if cells:
+            flat[...] = flat * found if flat.dtype == np.uint8 else np.where(found, flat, -np.inf)
+        tops = flat >= cv2.dilate(levels, _SQUARE).ravel()
+        if cells:
+            tops |= cells.wide | (cells.deep & (flat >= cv2.dilate(levels, _ROW).ravel()))
+        found &= tops
+    index = np.flatnonzero(found)
+    keys = flat[index]
+    index = index[np.argsort(~keys if keys.dtype == np.uint8 else -keys, kind="stable")[:most]]
+    at = np.unravel_index(index, levels.shape)
+    return *at, sigmoid(heat.real(at))
 
 
 def first_of_each(twins: np.ndarray) -> np.ndarray:
@@ -57,14 +55,13 @@ def first_of_each(twins: np.ndarray) -> np.ndarray:
     return kept
 
 
-def _levels(heat: Tensor, threshold: np.float32) -> tuple[np.ndarray, np.ndarray, float]:
-    """A copy that sorts as the logits do, which of them pass `threshold`, and its type's lowest."""
+def _levels(heat: Tensor, threshold: np.float32) -> tuple[np.ndarray, np.float32 | int]:
+    """A copy that sorts as the logits do, and where `threshold` lies on its scale."""
     dtype = heat.stored.dtype
     if dtype.itemsize > 1:
-        levels = np.array(heat.real(), order="C")
-        return levels, levels > threshold, -math.inf
+        return np.array(heat.real(), order="C"), threshold
     # Bytes are compared as they are stored, which is several times faster.
     start = np.iinfo(dtype).min
     every = Tensor(np.arange(start, start + 256).astype(dtype), heat.scale, heat.zero_point).real()
     levels = np.bitwise_xor(heat.stored.view(np.uint8), np.uint8(-start), order="C")
-    return levels, levels >= int((every <= threshold).sum()), 0
+    return levels, int(every.searchsorted(threshold, "right")) - 1
