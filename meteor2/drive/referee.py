@@ -72,9 +72,9 @@ class Roadway:
 
     def __init__(self, streets: Streets) -> None:
         paved = (area for area in streets.areas if area.subtype in ("road", "parking"))
-        rings = [np.concatenate([area.left.xy_m, area.right.xy_m[::-1]]) for area in paved]
+        polygons = [shapely.Polygon(area.outline_m) for area in paved]
         # The buffer closes the hairline cracks between lanelets.
-        grown = shapely.buffer([shapely.Polygon(ring) for ring in rings], 0.02, join_style="mitre")
+        grown = shapely.buffer(polygons, 0.02, join_style="mitre")
         self.outline = shapely.union_all(grown)
         shapely.prepare(self.outline)
 

@@ -57,7 +57,7 @@ def _plot(result: RouteResult, seed: int) -> dict[str, Any]:
         return ego.from_world(xy_m) * (1, -1)
 
     areas = [
-        (area.subtype, placed(np.concatenate([area.left.xy_m, area.right.xy_m[::-1]])))
+        (area.subtype, placed(area.outline_m))
         for area in sorted(world.streets.areas, key=lambda area: area.subtype == "crosswalk")
     ]
     bounds = (stroke for area in world.streets.areas for stroke in (area.left, area.right))

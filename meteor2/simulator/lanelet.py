@@ -39,8 +39,7 @@ def lanelet_map(world: World) -> str:
     }
     for area in streets.areas:
         if area.subtype == "parking":
-            ring = np.concatenate([area.left.xy_m, area.right.xy_m[::-1]])
-            osm.way(ring, _tags(type="parking_lot", area="yes"))
+            osm.way(area.outline_m, _tags(type="parking_lot", area="yes"))
             continue
         members = [("way", osm.stroke(area.left), "left"), ("way", osm.stroke(area.right), "right")]
         if area.junction is not None:

@@ -43,6 +43,10 @@ class Area:
     junction: int | None = None
     """The junction whose lights rule this lane."""
 
+    @property
+    def outline_m(self) -> np.ndarray:
+        return np.concatenate([self.left.xy_m, self.right.xy_m[::-1]])
+
 
 @dataclass
 class Streets:
