@@ -15,7 +15,7 @@ from tests import calibration_files as calibration
 from tests.onnx_graphs import model_of, node, normal
 from tests.recordings import write_images
 from tests.rigs import pitched
-from tests.shrunk import SIZE, FEWER_CAMERAS
+from tests.shrunk import FEWER_CAMERAS, SIZE
 
 # On these pages a recording has cameras of nuScenes, and on the others that of `front`.
 _SURROUND = ("README.md", "docs/export.md", "docs/labels.md")
