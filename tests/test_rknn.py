@@ -91,6 +91,7 @@ class Lite:
 
     def init_runtime(self, core_mask):
         assert core_mask == 7
+        os.write(1, b"I RKNN: RKNN Runtime Information\n")
         return -1 if self.failing == "init_runtime" else 0
 
     def inference(self, inputs, data_format):
@@ -113,8 +114,9 @@ def board(monkeypatch):
     monkeypatch.setitem(sys.modules, "rknnlite.api", SimpleNamespace(RKNNLite=Lite))
 
 
-def test_on_a_board_each_end_is_bound_to_its_name(bundle, board):
+def test_on_a_board_each_end_is_bound_to_its_name(bundle, board, capfd):
     assert meteor2.verify_bundle(bundle[0])["passed"]
+    assert "RKNN" not in capfd.readouterr().out
     assert "DRV: 0.9.8" in meteor2.load_bundle(bundle[0]).versions["rknn"]
 
 

@@ -12,6 +12,7 @@ from meteor2.targets.toolchains import Spelling, toolchain_named
 from tests.onnx_graphs import model_of, node, normal, profile_file, quantized
 
 X = (1, 4, 32, 32)
+NEAREST = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 def broken(model, target):
@@ -103,12 +104,31 @@ TDA4VM = {
         resize(2, 2, mode="half_pixel", rounding=each) for each in ("round_prefer_ceil", "floor")
     ),
     "computed inputs": (one("Sub", "x c", constant=normal(4, 1, 1)), one("Sub", "x x")),
+    "axis of the constant": tuple(one("Sub", "x c", constant=normal(*s)) for s in ([32], [32, 1])),
+    "storage_order": tuple(one("MaxPool", kernel_shape=[2, 2], storage_order=n) for n in (0, 1)),
+    "bias": tuple(
+        model_of([node("Gemm", "x w b")], (2, 4), w=normal(4, 3), b=normal(rows, 3))
+        for rows in (1, 2)
+    ),
     "the number of inputs": (one("Sum", "x x"), one("Sum", "x x x")),
     "sizes before the axis": tuple(one("Gather", "x c", constant=[0], axis=a) for a in (1, 2)),
     "the number of axes longer than 1": tuple(one("Relu", shape=(n, *[2] * 6)) for n in (1, 2)),
 }
 OTHERS = {
     ("imx8mp", "batch of a grouped Conv"): [conv(shape=(n, 4, 8, 8), group=2) for n in (1, 2)],
+    ("imx8mp", "padding of signed values"): [
+        one("MaxPool", kernel_shape=[3, 3], pads=[1] * 4, strides=[n, n]) for n in (1, 2)
+    ],
+    ("qcs6490", "axis of five"): [
+        one("GatherElements", "x c", (1, 2, 3, 4, 5), np.zeros((1,) * 5, np.int64), axis=axis)
+        for axis in (1, 0)
+    ],
+    ("tvm", "rank of an output"): [one("Reshape", "x c", constant=s) for s in (X, [4, -1])],
+    ("tflite", "input 1"): [one("Pad", "x c", constant=[0] * 7 + [n]) for n in (1, -1)],
+    ("tflite", "output axis 1"): [
+        resize(2, 2),
+        one("Resize", "x - c", constant=np.float32([1, 2, 1, 1]), **NEAREST),
+    ],
     ("intel-npu", "shape"): [one("Relu", shape=(n, 4)) for n in (1, "n")],
     ("intel-npu", "dilations"): [
         one("MaxPool", kernel_shape=[2, 2], dilations=[d, 1]) for d in (1, 2)
@@ -174,3 +194,10 @@ def test_tflite_takes_no_backward_slice():
 
     assert broken(sliced(0, 9, 2), "tflite") == []
     assert broken(sliced(9, 0, -1), "tflite") == ["input 4"]
+
+
+@pytest.mark.parametrize(("first", "rules"), [("Relu", []), ("Tanh", ["padding of signed values"])])
+def test_the_imx8mp_pads_a_pool_that_other_pools_part_from_a_relu(first, rules):
+    padded = node("MaxPool", "b", kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
+    nodes = [node(first, "x", "a"), node("MaxPool", "a", "b", kernel_shape=[1, 1]), padded]
+    assert broken(model_of(nodes, X), "imx8mp") == rules

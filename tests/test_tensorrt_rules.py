@@ -35,8 +35,16 @@ def sliced(axis, step=1):
     return one_node("Slice", (2, 8, 9, 9), [np.array([value]) for value in (1, 9, axis, step)])
 
 
-def resized(*scales):
-    return one_node("Resize", X, [None, np.float32(scales)])
+def resized(*scales, **attributes):
+    return one_node("Resize", X, [None, np.float32(scales)], **attributes)
+
+
+def scaled(*shape):
+    return one_node("Mul", X, [np.ones(shape, "float32")])
+
+
+def deconv(kernel=2, **attributes):
+    return conv(kernel, op="ConvTranspose", strides=[kernel] * 2, **attributes)
 
 
 def broken(model, target, precision=None):
@@ -71,6 +79,27 @@ DLA = {
     "input 1": (
         one_node("MatMul", X, [np.zeros((64, 4), "float32")]),
         one_node("MatMul", X, ["x"]),
+    ),
+    "linear scale": tuple(resized(1, 1, n, 1, mode="linear") for n in (4, 5)),
+    "sampling": tuple(
+        resized(1, 1, 2, 2, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+        for rounding in ("floor", "round_prefer_floor")
+    ),
+    "sampling, linear": tuple(
+        resized(1, 1, 2, 2, mode="linear", coordinate_transformation_mode=coordinates)
+        for coordinates in ("half_pixel", "asymmetric")
+    ),
+    "batch": tuple(one_node("Relu", (n, 1, 1, 1)) for n in (4096, 4097)),
+    "broadcasting": (scaled(8, 1, 1), scaled(64, 1)),
+    "bounds": tuple(one_node("Clip", X, list(np.float32(each))) for each in ([0, 6], [0])),
+    "output_padding": (deconv(), deconv(output_padding=[1, 1])),
+    "output_shape": tuple(deconv(output_shape=[n, n]) for n in (128, 127)),
+    "square kernel and stride": (deconv(22), deconv(23)),
+    "the batch axis": tuple(
+        one_node("Transpose", (8, 8, 9, 9), perm=perm) for perm in ([0, 2, 1, 3], [1, 0, 2, 3])
+    ),
+    "rank of the result": tuple(
+        one_node("Reshape", X, [np.array(shape)]) for shape in ([1, 8, 1, -1], [1, 8, -1])
     ),
     "operator": (one_node("GlobalMaxPool", X), one_node("GlobalAveragePool", X)),
 }
@@ -109,6 +138,7 @@ def test_the_gpu_refuses_what_its_parser_does(target):
     assert broken(volume, target) == ["rank"]
     assert (broken(scatter("none"), target), broken(scatter("add"), target)) == ([], ["reduction"])
     assert broken(one_node("Transpose", X, dtype="uint8"), target) == ["data type"]
+    assert broken(one_node("Squeeze", X, dtype="int8"), target) == ["data type"]
     doubled = one_node("Resize", X, [None, np.float32([1, 1, 2, 2])], "int32")
     assert broken(doubled, target) == ["data type"]
     pool = one_node("MaxPool", X, kernel_shape=[2, 2])

@@ -149,13 +149,11 @@ def test_outputs_of_one_shape_go_by_name_however_the_file_orders_them(exported, 
         ("tflite", "fp32", "ipm", "nuscenes"),
         *(("tflite", "int8", lift, "nuscenes") for lift in lift_names()),
         ("rpi5", "int8", "polar", "front"),
-        ("imx8mp", "int8", "ipm", "nuscenes", True),
     ],
     ids=lambda bundle: "-".join(bundle[:4]),
 )
-def test_a_bundle_verifies_on_tflite_runtime(exported, bundle, monkeypatch, tmp_path):
+def test_a_bundle_verifies_on_tflite_runtime(exported, bundle, tmp_path):
     python = board_python()
-    monkeypatch.setenv(DELEGATE_VARIABLE, "xnnpack")
     folder = shutil.copytree(exported(*bundle)[0], tmp_path / "bundle")
     command = [python, "-I", folder / "run.py", "report", "--runs", "1", "--threads", "1"]
     (tmp_path / "board.json").write_bytes(subprocess.check_output(command))
@@ -191,15 +189,18 @@ def test_a_bundle_for_the_npu_never_falls_back_to_the_cpu_unasked(exported, monk
         meteor2.verify_bundle(folder)
     monkeypatch.setenv(DELEGATE_VARIABLE, "xnnpack")
     assert meteor2.verify_bundle(folder)["passed"]
+    with pytest.raises(InputError, match="says nothing of the chip"):
+        meteor2.bench_bundle(folder)
 
 
-def test_a_delegate_that_takes_nothing_is_refused(exported, monkeypatch, tmp_path):
+def test_a_delegate_that_takes_nothing_is_refused(exported, monkeypatch, tmp_path, capfd):
     if not shutil.which("cc"):
         pytest.skip("there is no C compiler to build a delegate with")
     (tmp_path / "idle.c").write_text("""
+        int puts(const char*);
         static int take_nothing(void* context, void* delegate) { return 0; }
         static void* delegate[16] = {0, take_nothing};
-        void* tflite_plugin_create_delegate() { return delegate; }
+        void* tflite_plugin_create_delegate() { puts("Vx delegate: hello"); return delegate; }
         void tflite_plugin_destroy_delegate() {}
     """)
     subprocess.run(["cc", "-shared", "-fPIC", "idle.c", "-o", "idle.so"], cwd=tmp_path, check=True)
@@ -208,6 +209,9 @@ def test_a_delegate_that_takes_nothing_is_refused(exported, monkeypatch, tmp_pat
     count = sum(kernel["count"] for kernel in report["verification"]["kernels"])
     with pytest.raises(ToolchainError, match=f"left {count} convolutions to the CPU"):
         meteor2.verify_bundle(folder)
+    # NXP's delegate prints its options as it loads, and `run.py report` is piped to a file.
+    printed = capfd.readouterr()
+    assert "hello" in printed.err and "hello" not in printed.out
 
 
 def test_a_runtime_that_is_too_old_or_absent_is_told_on_one_line(exported, monkeypatch, tmp_path):

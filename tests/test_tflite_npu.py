@@ -12,6 +12,7 @@ from meteor2.targets.profile import load_profile
 from meteor2.targets.rules import findings
 from meteor2.targets.tflite.convert import NPU_LOWERINGS, convert
 from meteor2.targets.toolchains import Spelling
+from tests.onnx_graphs import model_of, node, quantized
 from tests.tflite_graphs import Sketch
 
 litert = pytest.importorskip("ai_edge_litert.interpreter")
@@ -29,7 +30,7 @@ def nhwc(array):
 def steps_apart(model):
     """The largest difference between the two runtimes, in steps of the output's scale."""
     graph, rng = Graph(model), np.random.default_rng(0)
-    low = 0.3 if any(node.op_type in ("Log", "Div") for node in graph.nodes) else -1
+    low = 0.3 if any(each.op_type in ("Log", "Div") for each in graph.nodes) else -1
     feeds = {n: rng.uniform(low, 1, graph.static_shape(n)).astype("f4") for n in graph.inputs}
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -82,3 +83,12 @@ def test_an_operator_that_its_graph_leaves_in_float_stays_so():
     )
     with pytest.raises(InputError, match=r"culprit \(Abs\) .* quantize its inputs"):
         convert(s.model(s.add("Abs", "x", name="culprit")), for_npu=True)
+
+
+@pytest.mark.parametrize("op", ["Clip", "Pad"])
+def test_a_quantized_setting_counts_by_what_it_stands_for(op):
+    setting = node("DequantizeLinear", "half s z", "setting")
+    operator = node(op, "a setting" if op == "Clip" else "a pads setting", "b")
+    constants = {"s": np.float32(0.01), "z": np.int8(0), "half": np.int8(50), "pads": [1] * 8}
+    nodes = [*quantized("x", "a"), setting, operator, *quantized("b", "y")]
+    assert max(steps_apart(model_of(nodes, **constants))) < 1

@@ -72,6 +72,8 @@ def test_a_cpu_runs_the_bundle_only_when_asked_to_and_says_so(exported, monkeypa
     monkeypatch.setenv("METEOR2_TFLITE_DELEGATE", "xnnpack")
     assert meteor2.verify_bundle(folder)["passed"]
     assert "no Ethos-U" in meteor2.load_bundle(folder).versions["device"]
+    with pytest.raises(InputError, match="says nothing of the chip"):
+        meteor2.bench_bundle(folder)
 
 
 def test_a_fallback_has_its_node_and_velas_reason():

@@ -46,6 +46,11 @@ def _with_measurements(
     if failed := [board for board in boards if not board["verification"]["passed"]]:
         problem = f"verification failed on {failed[0]['latency']['machine']}"
         return replace(result, gates=result.gates | {"board": problem})
+    for board in boards if profile.processor else ():
+        if f", {profile.processor}," not in (machine := board["latency"]["machine"]):
+            note = f"Results from {machine} do not count: the target is {profile.processor}."
+            result = replace(result, notes=[*result.notes, note])
+            boards = [each for each in boards if each is not board]
     if boards and not toolchain_named(profile.toolchain).reaches_target:
         note = "On a board this bundle's run.py uses the CPU, so imported results do not count."
         result = replace(result, notes=[*result.notes, note])

@@ -30,7 +30,8 @@ class Latency:
 
 def measured(timed: dict[str, Any]) -> Latency:
     """From what `runtime.timing` gives."""
-    where = "the median, with {threads} threads on {machine}".format(**timed)
+    threads = timed["threads"]
+    where = f"the median, with {threads} thread{'s' * (threads > 1)} on {timed['machine']}"
     return Latency("measured", float(timed["inference_ms"]["median"]), where)
 
 

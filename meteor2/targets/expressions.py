@@ -11,7 +11,7 @@ from typing import Any
 
 FACTS = (
     "x", "w", "y", "shapes", "spans", "constant", "values", "inputs", "outputs", "before",
-    "readers", "dtype", "value_bytes", "precision", "opset", "quantized",
+    "readers", "rectified", "dtype", "value_bytes", "precision", "opset", "quantized",
 )  # fmt: skip
 """What a formula may name beside the node's attributes. `NodeFacts` computes them."""
 

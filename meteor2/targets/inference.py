@@ -33,6 +33,10 @@ def infer(model: ModelProto, check_types: bool) -> Inferred:
         words = " ".join(str(error).split())[:600]
         raise InputError(f"the graph's shapes or types do not add up: {words}") from error
     types = {v.name: _type(v) for v in (*inferred.value_info, *inferred.input, *inferred.output)}
+    is_loose = any(None in (shape or ()) for _, shape in types.values())
+    # A file may write -1 for a size that is not fixed. Else only a node that takes too much can.
+    if is_loose and (less := _below_zero(inferred)) and not _below_zero(model.graph):
+        raise InputError(f"{less!r} has a size below 0: a window does not fit, or a Pad crops all")
     types |= {t.name: (_dtype(t.data_type), tuple(t.dims)) for t in model.graph.initializer}
     branches = {n: found for n, node in enumerate(inferred.node) if (found := subgraphs(node))}
     return Inferred(types, branches)
@@ -57,6 +61,13 @@ def _without_weights(model: ModelProto) -> ModelProto:
         value_info=source.value_info,
     )  # fmt: skip
     return helper.make_model(light, opset_imports=model.opset_import, functions=model.functions)
+
+
+def _below_zero(graph: GraphProto) -> str | None:
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        if any(each.dim_value < 0 for each in value.type.tensor_type.shape.dim):
+            return value.name
+    return None
 
 
 def _type(value: ValueInfoProto) -> tuple[str | None, Shape | None]:

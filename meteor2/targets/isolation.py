@@ -1,6 +1,7 @@
 """Run a compiler in a process of its own, with a time limit."""
 
 import contextlib
+import ctypes
 import os
 import pickle
 import signal
@@ -14,6 +15,8 @@ from onnx import ModelProto
 
 from meteor2.spec.errors import Meteor2Error, ToolchainError
 from meteor2.targets.toolchains import Compiled, Job, Placement, Toolchain
+
+_PR_SET_PDEATHSIG = 1
 
 
 def compile_graph(toolchain: Toolchain, model: ModelProto, job: Job, limit_s: float) -> Compiled:
@@ -40,7 +43,7 @@ def _isolated(
         mailbox.write_bytes(pickle.dumps((toolchain, method, model.SerializeToString(), job)))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with log.open("wb") as output:
-            command = [sys.executable, "-P", "-m", __name__, str(mailbox)]
+            command = [sys.executable, "-P", "-m", __name__, str(mailbox), str(os.getpid())]
             process = subprocess.Popen(
                 command, stdout=output, stderr=output, env=environment, process_group=0
             )
@@ -76,4 +79,7 @@ def _serve(mailbox: Path) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+    # The time limit is the parent's to enforce, so a compiler must not outlive it.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() == int(sys.argv[2]):
+        _serve(Path(sys.argv[1]))

@@ -27,6 +27,7 @@ _ONCE_ATTRIBUTES = {
 # What a Resize of opset 10 does, in the words of later ones.
 _FIRST_RESIZE = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 _MOST_VALUES = 2**20
+_MOST_HOPS = 64
 
 
 class Unknown(Exception):
@@ -105,6 +106,16 @@ class NodeFacts:
                 else:
                     found.append(operator_of(reader))
         return found
+
+    @property
+    def rectified(self) -> bool:
+        node = self.node
+        for _ in range(_MOST_HOPS):
+            source = self.graph.producer.get(node.input[0]) if node.input else None
+            if source is None or source.op_type not in ("MaxPool", *QDQ):
+                return source is not None and source.op_type == "Relu"
+            node = source
+        return False
 
     @property
     def dtype(self) -> str | None:

@@ -188,6 +188,8 @@ class Profile(Table):
     toolchain: str
     is_host: StrictBool = False
     """The target is the machine at hand, so what runs here has run on it."""
+    processor: str | None = None
+    """What `uname -m` says on its boards. Imported results from any other do not count."""
     precisions: tuple[Precision, ...]
     default_precision: Precision
     always_split: StrictBool = False

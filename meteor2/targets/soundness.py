@@ -9,9 +9,25 @@ from onnx import NodeProto, TensorProto, helper
 from meteor2.spec.errors import InputError
 from meteor2.targets.graph import Graph, attributes, operator_of
 from meteor2.targets.inference import subgraphs
+from meteor2.targets.node_facts import stored_values
 
 MOST_VALUES = 2**63
 _WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
+_VARIADIC = ("Concat", "Max", "Mean", "Min", "Sum")
+# ONNX gives these words only in the prose of its schemas.
+_WORDS = {
+    **{(op, "auto_pad"): ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") for op in _WINDOWS},
+    ("DepthToSpace", "mode"): ("DCR", "CRD"),
+    ("GridSample", "mode"): ("nearest", "linear", "cubic", "bilinear", "bicubic"),
+    ("GridSample", "padding_mode"): ("zeros", "border", "reflection"),
+    ("Pad", "mode"): ("constant", "edge", "reflect", "wrap"),
+    ("Resize", "mode"): ("nearest", "linear", "cubic"),
+    ("Resize", "nearest_mode"): ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    ("Resize", "coordinate_transformation_mode"): (
+        "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+        "tf_half_pixel_for_nn", "tf_crop_and_resize",
+    ),
+}  # fmt: skip
 
 
 def validate(graph: Graph) -> None:
@@ -73,6 +89,17 @@ def _check_wiring(graph: Graph) -> None:
 
 def _misfits(graph: Graph, node: NodeProto) -> Iterator[str]:
     operator = operator_of(node)
+    for each in node.attribute:
+        words = _WORDS.get((operator, each.name))
+        if words and (word := each.s.decode(errors="replace")) not in words:
+            yield f"its {each.name} {word!r:.40} is unknown"
+    if operator in _VARIADIC and not all(node.input):
+        yield "one of its inputs is left out"
+    if operator == "Resize" and len(node.input) > 2 and not any(node.input[3:]):
+        axes = len(attributes(node).get("axes") or graph.shape(node.input[0]) or ())
+        is_each = not axes or graph.fixed_shape(node.input[2]) in (None, (axes,))
+        if not is_each or min(stored_values(graph, node.input[2]) or [1]) <= 0:
+            yield f"it needs a scale above 0 for each of {axes} axes"
     if operator == "Reshape":
         before, after = graph.fixed_shape(node.input[0]), graph.fixed_shape(node.output[0])
         if before is not None and after is not None and math.prod(before) != math.prod(after):
@@ -82,8 +109,6 @@ def _misfits(graph: Graph, node: NodeProto) -> Iterator[str]:
     given, x, y = attributes(node), graph.shape(node.input[0]), graph.shape(node.output[0])
     if x and y and any(a and not b for a, b in zip(x[2:], y[2:], strict=False)):
         yield f"its window does not fit its input of {list(x)}"
-    if given.get("auto_pad", "VALID") not in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        yield f"auto_pad {given['auto_pad']!r} is unknown"
     if not operator.startswith("Conv") or not (weight := graph.fixed_shape(node.input[1])):
         return
     if (groups := given.get("group", 1)) < 1 or len(weight) < 3 or weight[0] % groups:

@@ -38,7 +38,8 @@ _PYTHON = "python{}.{}".format(*sys.version_info)
 
 def folder() -> Path:
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-    return Path(os.environ.get(VARIABLE) or data / "meteor2" / f"rknn-{_PYTHON}").absolute()
+    named = os.environ.get(VARIABLE) or data / "meteor2" / f"rknn-{_PYTHON}"
+    return Path(named).expanduser().absolute()
 
 
 def python() -> Path:
@@ -66,7 +67,8 @@ def set_up(again: bool = False) -> Path:
         (new / _RECORD).write_text(_PACKAGES, encoding="utf-8")
         _run(new, "ensurepip")
         # Its own pins would add a second torch, with CUDA.
-        _run(new, "pip", "install", "--no-deps", "--no-compile", "--requirement", _RECORD)
+        options = "--no-deps", "--no-compile", "--disable-pip-version-check"
+        _run(new, "pip", "install", *options, "--requirement", _RECORD)
     return home
 
 

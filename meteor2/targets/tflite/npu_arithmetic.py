@@ -37,7 +37,7 @@ def activation(builder: Builder, node: NodeProto) -> Value:
 
 
 def clip(builder: Builder, node: NodeProto) -> Value:
-    low, high = (builder.parameter(node, number) for number in (1, 2))
+    low, high = (real(builder, node, n) if any(node.input[n : n + 1]) else None for n in (1, 2))
     value = builder.value(node.input[0])
     return _clipped(builder, value, builder.ending(node, [value]).quantization, low, high)
 
@@ -56,7 +56,7 @@ def negate(builder: Builder, node: NodeProto) -> Value:
 
 def batch_norm(builder: Builder, node: NodeProto) -> Value:
     value = builder.value(node.input[0])
-    gain, shift, mean, variance = (_real(builder, node, number) for number in range(1, 5))
+    gain, shift, mean, variance = (real(builder, node, number) for number in range(1, 5))
     gain = gain / np.sqrt(variance + attributes(node).get("epsilon", 1e-5))
     return _scaled(builder, node, value, builder.ending(node, [value]), gain, shift - mean * gain)
 
@@ -85,9 +85,9 @@ def gemm(builder: Builder, node: NodeProto) -> Value:
     """`alpha` and `beta` go into the weights and the bias."""
     given, x = attributes(node), builder.value(node.input[0])
     x = replace(x, order=x.order[::-1]) if given.get("transA") else x
-    weights = _real(builder, node, 1) * given.get("alpha", 1)
+    weights = real(builder, node, 1) * given.get("alpha", 1)
     weights = weights if given.get("transB") else weights.T
-    bias = _real(builder, node, 2) * given.get("beta", 1) if any(node.input[2:]) else np.zeros(1)
+    bias = real(builder, node, 2) * given.get("beta", 1) if any(node.input[2:]) else np.zeros(1)
     if bias.size not in (1, len(weights)) or bias.shape[-1:] not in ((), (bias.size,)):
         raise refusal(node, "give it one bias for each column")
     source, ending = builder.stored(x, plain(2)), builder.ending(node, [x])
@@ -158,7 +158,7 @@ def _weighted(
     )
 
 
-def _real(builder: Builder, node: NodeProto, number: int) -> np.ndarray:
+def real(builder: Builder, node: NodeProto, number: int) -> np.ndarray:
     """A constant input's real values, with its axes as in ONNX."""
     builder.parameter(node, number)
     value = builder.value(node.input[number])

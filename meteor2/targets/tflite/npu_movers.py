@@ -7,6 +7,7 @@ from meteor2.targets.graph import attributes
 from meteor2.targets.tflite import movers
 from meteor2.targets.tflite.builder import Builder, refusal
 from meteor2.targets.tflite.layout import NHWC, Value, ordered
+from meteor2.targets.tflite.npu_arithmetic import real
 from meteor2.targets.tflite.program import Tensor
 
 # By mode, coordinates and rounding: TFLite's `align_corners` and `half_pixel_centers`.
@@ -71,7 +72,7 @@ def pad(builder: Builder, node: NodeProto) -> Value:
         y = builder.emit("MIRROR_PAD", [x, pads], shape, scale, mode=mirror)
     elif mode != "constant":
         raise refusal(node, "TFLite pads with a constant or a mirror image")
-    elif scale and (filler := builder.parameter(node, 2)) is not None and filler.any():
+    elif scale and any(node.input[2:3]) and (filler := real(builder, node, 2)).any():
         stored = np.clip(np.rint(np.ravel(filler) / scale.scales) + scale.zero_point, -128, 127)
         constant = Tensor.holding(node.name, stored.astype(np.int8), scale)
         y = builder.emit("PADV2", [x, pads, constant], shape, scale)
