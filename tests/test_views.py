@@ -42,6 +42,18 @@ def test_a_spot_lands_where_the_intrinsics_say_after_resize_and_crop(rig, size):
     np.testing.assert_allclose(found, view.project(point), atol=0.05)
 
 
+@pytest.mark.parametrize("size", [(501, 283), (1242, 375), (1283, 720), (1007, 567)])
+@pytest.mark.parametrize("columns", [111, 250])
+def test_an_odd_image_is_scaled_as_by_area_right_to_its_far_corner(size, columns):
+    (view,) = views_of(Rig((load_rig("front").front.resized(*size),)), (200, columns), crop=True)
+    v, u = np.mgrid[: size[1], : size[0]] * columns / size[0]
+    image = (128 + 100 * np.stack([np.sin(u / 4), np.sin(v / 4), 0 * u], axis=-1)).astype(np.uint8)
+    image[::2, :, 2] = 0  # Stripes that any aliasing would keep.
+    wanted = cv2.resize(image, (columns, view.scaled_rows), interpolation=cv2.INTER_AREA)
+    error = view.fit(image).astype(int) - wanted[view.top : view.top + view.rows]
+    assert np.abs(error[:-1, :-1, :2]).max() <= 3 and np.ptp(view.fit(image)[..., 2]) <= 1
+
+
 @pytest.mark.parametrize("rig", RIGS)
 def test_a_crop_keeps_the_ground_from_3_m_and_the_traffic_light(rig):
     whole, cropped = views_of(rig, (4096, 1152), False), views_of(rig, (4096, 1152), True)

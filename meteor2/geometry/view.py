@@ -76,11 +76,20 @@ class View:
                 f"camera '{self.name}' takes {camera.width} x {camera.height} images, and this "
                 f"one is {image.shape[1]} x {image.shape[0]}; export with the rig that made it"
             )
-        # Bilinear scaling aliases below a half. Halving by area does not, and is much faster than
-        # area scaling by any other factor.
+        # Bilinear scaling aliases below a half. Halving by area does not, and is ten times as fast
+        # as area scaling by any other factor, so an odd last row or column is left off.
+        factor = 1
         while image.shape[1] >= 2 * self.columns:
-            half = (image.shape[1] // 2, image.shape[0] // 2)
-            image = cv2.resize(image, half, interpolation=cv2.INTER_AREA)
+            rows, columns, factor = image.shape[0] // 2, image.shape[1] // 2, 2 * factor
+            even = image[: 2 * rows, : 2 * columns]
+            image = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA)
+        if camera.width % factor or camera.height % factor:
+            origin, diagonal = (self.to_camera(np.array([[0, 0], [1, 1]])) + 0.5) / factor - 0.5
+            return cv2.warpAffine(
+                image, np.column_stack([np.diag(diagonal - origin), origin]),
+                (self.columns, self.rows), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                borderMode=cv2.BORDER_REPLICATE,
+            )  # fmt: skip
         if image.shape[:2] != (self.scaled_rows, self.columns):
             image = cv2.resize(image, (self.columns, self.scaled_rows))
         return image[self.top : self.top + self.rows]
