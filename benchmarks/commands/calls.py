@@ -14,7 +14,7 @@ from meteor2.spec.grid import Grid
 from meteor2.spec.heads import TIMES_S
 
 Timed = Callable[[], object]
-_SPEED_MPS = 12.0
+_SPEED_MPS, _INPUT_SIZE = 12.0, "107x187"
 
 
 def function(name: str, *arguments: str) -> Timed:
@@ -22,11 +22,12 @@ def function(name: str, *arguments: str) -> Timed:
 
 
 def build_network(rig: str, lift: str) -> Timed:
-    return partial(meteor2.build_network, rig, lift=lift, input_size="107x187")
+    return partial(meteor2.build_network, rig, lift=lift, input_size=_INPUT_SIZE)
 
 
 def save_checkpoint(rig: str, out: str) -> Timed:
-    return partial(meteor2.save_checkpoint, build_network(rig, "ipm")(), out)
+    network = meteor2.build_network(rig, lift="ipm", input_size=_INPUT_SIZE)
+    return partial(meteor2.save_checkpoint, network, out)
 
 
 def read_recording(path: str) -> Timed:
