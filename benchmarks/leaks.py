@@ -45,8 +45,9 @@ _RINGS = (
 class _Trunk(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.stages = nn.Sequential(*(ConvNorm(cin, 16, stride=2) for cin in (3, 16, 16)))
-        nn.init.constant_(self.stages[0].norm.weight, 1 / 128)
+        layers = [ConvNorm(cin, 16, stride=2) for cin in (3, 16, 16)]
+        nn.init.constant_(layers[0].norm.weight, 1 / 128)
+        self.stages = nn.Sequential(*layers)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         return [pixels, self.stages(pixels)]

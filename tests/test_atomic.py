@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -128,3 +129,36 @@ def test_a_compiler_that_fails_on_a_full_disk_is_not_blamed(tmp_path, monkeypatc
     with pytest.raises(OSError) as caught, replacing_folder(tmp_path / "b", set):
         raise RuntimeError("basic_ios::clear: iostream error")
     assert (caught.value.errno, caught.value.filename) == (errno.ENOSPC, str(tmp_path / "b"))
+
+
+HANGING = """
+import os, signal
+from meteor2.targets.toolchains.onnx import Onnx
+
+class Hanging(Onnx):
+    isolated = True
+
+    def compile(self, model, job):
+        with open("pipe", "w") as pipe:
+            os.write(pipe.fileno(), b"compiling")
+            signal.alarm(100)
+            signal.pause()
+"""
+COMPILING = """
+import onnx, hanging
+from meteor2.targets.isolation import compile_graph
+compile_graph(hanging.Hanging(), onnx.ModelProto(), None, 900)
+"""
+
+
+def test_a_hung_compiler_does_not_outlive_a_killed_export(tmp_path):
+    (tmp_path / "hanging.py").write_text(HANGING)
+    os.mkfifo(tmp_path / "pipe")
+    pipe = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", COMPILING], cwd=tmp_path, env=environment) as run:
+        started = select.select([pipe], [], [], 200)[0] and os.read(pipe, 99)
+        run.kill()
+    assert started == b"compiling"
+    assert select.select([pipe], [], [], 60)[0] and not os.read(pipe, 99)
+    os.close(pipe)

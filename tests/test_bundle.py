@@ -211,6 +211,22 @@ def test_a_boards_results_join_the_report_of_their_own_bundle_only(bundle, expor
         meteor2.import_board_results(bundle, bundle / "report.json")
 
 
+def test_a_desktops_results_prove_nothing_of_an_arm_board(bundle, tmp_path):
+    profile = tmp_path / "onnxruntime.toml"
+    profile.write_text('extends = "onnxruntime"\nprocessor = "aarch64"')
+    manifest = Manifest.read(bundle)
+    latency = manifest.read_report(bundle)["host_latency"]
+    for machine, counts in (("Desk, x86_64, 16 cores", False), ("Pi, aarch64, 4 cores", True)):
+        results = {"kind": "board", "digest": manifest.digest}
+        results |= {"latency": latency | {"machine": machine}}
+        results |= {"verification": {"passed": True, "problems": []}}
+        (tmp_path / "board.json").write_text(json.dumps(results))
+        meteor2.import_board_results(bundle, tmp_path / "board.json")
+        (checked,) = meteor2.check_model(bundle, profile)
+        assert (machine in checked.latency.source) == counts
+        assert any("Desk, x86_64, 16 cores do not count" in note for note in checked.notes)
+
+
 def test_the_cell_file_holds_the_decoders_positions(bundle):
     (sheet,) = meteor2.load_bundle(bundle).layout.sheets
     with np.load(bundle / "cells.npz") as cells:

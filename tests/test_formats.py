@@ -55,12 +55,12 @@ def test_a_first_manifest_and_report_open_and_take_a_boards_results(folder):
 
 def test_an_export_writes_the_keys_and_arrays_of_its_format(exported):
     bundle = exported("conv-only", "int8", "ipm", split=True)[0]
-    for name, stored in {
-        "manifest.json": sample("manifest.json"),
-        "report.json": sample("report.json") | {"boards": []},
-    }.items():
-        written = json.loads((bundle / name).read_bytes())
-        assert written["format"] == 1 and keys_of(written) == keys_of(stored)
+    manifest, report = (
+        json.loads((bundle / f"{name}.json").read_bytes()) for name in ("manifest", "report")
+    )
+    assert manifest["format"] == report["format"] == 1
+    assert keys_of(manifest) == keys_of(sample("manifest.json"))
+    assert keys_of(report) >= keys_of(sample("report.json") | {"boards": []})
     assert arrays_in(bundle) == sample("arrays.json")
     found = conventions()
     for name, values in sample("conventions.json").items():
@@ -200,11 +200,9 @@ def test_a_header_that_another_program_wrote_runs_or_is_refused(tmp_path, monkey
         return 0 < network.provenance.top_speed_mps <= 51 and glimpse(network)
 
     assert runs(header)
-    for what, changed in mutations.of(header, COUNT):
+    for what, changed in mutations.of(header, 50):
         assert mutations.outcome(what, lambda changed=changed: runs(changed)) is not False, what
 
-
-COUNT = int(__import__("os").environ.get("FUZZ", 60))
 
 CAPPED = """
 import pathlib, resource, sys

@@ -84,7 +84,7 @@ def _print_report(report: dict[str, Any], output: Format) -> None:
         print_json(report)
         return
     from meteor2.export.report import what_ran
-    from meteor2.targets.evidence import Latency
+    from meteor2.targets.evidence import Latency, measured
 
     verified, verification = report["verified"], report["verification"]
     outputs, kernels = verification["outputs"], verification["kernels"]
@@ -115,8 +115,7 @@ def _print_report(report: dict[str, Any], output: Format) -> None:
     if report["target_latency"]:
         line("latency", Latency(**report["target_latency"]))
     if (latency := report["host_latency"]) and not verified["on_target"]:
-        timed = "{inference_ms[median]:.1f} ms with {threads} threads on {machine}"
-        line("host time", timed.format(**latency))
+        line("host time", measured(latency))
     notes = *report.get("data_notes", ()), *report["notes"], *report["weights"]["changes"]
     for note in filter(None, (what_ran(report), *notes)):
         line("note", note)

@@ -41,7 +41,9 @@ def one_line(error: BaseException) -> str:
         text = "out of memory; use a smaller input, or a machine with more"
     elif isinstance(error, OSError) and error.strerror:
         text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        text += "; make room, and run it again" * (error.errno in _NO_ROOM)
+        if error.errno in _NO_ROOM:
+            where = "" if error.filename else " for the output and in TMPDIR"
+            text += f"; make room{where}, and run it again"
     return " ".join(text.split())
 
 

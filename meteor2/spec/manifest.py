@@ -20,7 +20,7 @@ from meteor2.spec.documents import (
 from meteor2.spec.errors import InputError
 
 FORMAT = 1
-"""Of the manifest, the report and every file that they name. Any new key raises it."""
+"""Of the whole bundle. The report may gain keys within a format; any other change raises it."""
 MANIFEST = "manifest.json"
 PORTABLE_GRAPHS = {"model": "model.onnx", "image": "image.onnx", "ground": "ground.onnx"}
 LIFT_TABLE = "lift.npz"
@@ -150,10 +150,10 @@ class Manifest:
         with reading(path, "a meteor2 manifest", _MEND):
             data = _sealed_document(path, "digest")
             conform(data, _SHAPE)
-            artifacts = {name: Artifact.from_dict(a) for name, a in data["artifacts"].items()}
-            _check_names(artifacts, data["files"])
+            data["artifacts"] = {n: Artifact.from_dict(a) for n, a in data["artifacts"].items()}
+            _check_names(data["artifacts"], data["files"])
         digest, _ = data.pop("digest"), data.pop("format")
-        manifest = cls(**data | {"artifacts": artifacts})
+        manifest = cls(**data)
         # It keeps the name that it was written with, whatever a later format adds to this class.
         vars(manifest)["digest"] = digest
         return manifest
