@@ -1,16 +1,15 @@
 """Train our networks and the yardstick's alike on simulated scenes, and score them on others.
 
-    python -m benchmarks.accuracy --work FOLDER [--only NAME ...] [--at-once 4]
+    python -m benchmarks.accuracy --work FOLDER [--only NAME ...]
 
-It wants a GPU. Each finished run leaves NAME.json in the folder, and is not run again.
+It takes one core. Each finished run leaves NAME.json in the folder, and is not run again.
 """
 
 import argparse
 import copy
 import json
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from typing import Any
 import torch
 
 import meteor2
+from benchmarks.kept_trunk import kept_trunk
 from benchmarks.rivals import WideSurround, YardstickNano
 from meteor2.cli.common import print_table
 from meteor2.data.labels.dataset import LabelledFrames
@@ -28,7 +28,6 @@ from meteor2.model.running import TorchModel
 from meteor2.spec.heads import EXTRA_TASKS
 from meteor2.spec.inputs import INPUTS
 from meteor2.train.loop import Report, Trainer
-from meteor2.train.ranks import Ranks, device_named
 from meteor2.train.settings import Settings
 
 
@@ -61,6 +60,8 @@ class Run:
     lift: str
     seed: int = 0
     rival: bool = False
+    after: str | None = None
+    """Goes on from that run's weights, with a trunk that learns. Otherwise it is frozen."""
     sparse: bool = False
 
     def network(self) -> Network:
@@ -73,9 +74,9 @@ class Run:
         return rival(ours, self.seed) if self.rival else ours
 
 
-FRONT = Course("front", (216, 384), scenes=7000, held_out=250, steps=4000, batch=48)
+FRONT = Course("front", (216, 384), scenes=2500, held_out=150, steps=6000, batch=4)
 SURROUND = Course(
-    "nuscenes", (144, 256), scenes=1500, held_out=80, steps=3000, batch=16,
+    "nuscenes", (144, 256), scenes=500, held_out=60, steps=3000, batch=2,
     preset=Path(__file__).with_name("surround-40m.toml"),
 )  # fmt: skip
 _PAIRS = {
@@ -87,11 +88,16 @@ _PAIRS = {
 RUNS = {
     f"{name}-{seed}": replace(run, seed=seed) for name, run in _PAIRS.items() for seed in (0, 1)
 }
-RUNS |= {"ipm": Run(FRONT, "ipm"), "lowrank": Run(FRONT, "lowrank")}
 _OPTIONS = replace(
     FRONT, preset=Path(__file__).with_name("extras.toml"), extras=(*EXTRA_TASKS, *INPUTS)
 )
-RUNS |= {"sparse": Run(FRONT, "polar", sparse=True), "extras": Run(_OPTIONS, "polar")}
+_TUNING = Run(replace(FRONT, steps=1200, batch=4), "polar", after="nano-0")
+RUNS |= {
+    "lowrank": Run(replace(FRONT, preset=Path(__file__).with_name("demo-ipm.toml")), "lowrank"),
+    "extras": Run(_OPTIONS, "polar"),
+    "dense": _TUNING,
+    "sparse": replace(_TUNING, sparse=True),
+}
 
 _BANDS = ("0-20", "20-40", "40+")
 _COLUMNS = {
@@ -108,55 +114,45 @@ _COLUMNS = {
 }
 
 
-def train_and_score(
-    work: Path,
-    loaders: int,
-    name: str,
-    run: Run,
-    training: LabelledFrames,
-    held_out: LabelledFrames,
-) -> None:
-    torch.set_num_threads(1)
-    began, network, course = time.monotonic(), run.network(), run.course
-    device = device_named("auto")
+def train_and_score(work: Path, name: str, run: Run) -> None:
+    course, network = run.course, run.network()
+    training, held_out = course.frames(work, training=True), course.frames(work, training=False)
+    if run.after:
+        network.load_state_dict(torch.load(work / f"{run.after}.pt"))
     settings = Settings(
-        steps=course.steps,
-        batch=course.batch,
-        learning_rate=2e-3,
-        seed=run.seed,
-        precision="bf16",
-        sparse=run.sparse,
-    )
+        steps=course.steps, batch=course.batch, learning_rate=5e-4 if run.after else 2e-3,
+        seed=run.seed, precision="bf16", freeze_trunk=not run.after, sparse=run.sparse,
+        augmentation=0, camera_dropout=0,
+    )  # fmt: skip
 
     def report(window: Report) -> None:
         if window.step % 500 == 0:
-            pace = f"{window.frames_per_s:.0f} frames/s, {window.waiting_share:.0%} waiting"
-            print(f"{name}: step {window.step}, loss {sum(window.terms.values()):.3f}, {pace}")
+            loss, pace = sum(window.terms.values()), window.frames_per_s
+            print(f"{name}: step {window.step}, loss {loss:.3f}, {pace:.0f} frames/s", flush=True)
 
-    Trainer(network, training, settings, Ranks(device)).fit(None, loaders, 0, report)
-    scored = {name: network}
-    if network.layout.rig.is_surround and not run.rival:
-        scored[f"{name}-as-lowrank"] = moved(network, "lowrank", None, False).to(device)
+    def trunk_of(each: Network) -> AbstractContextManager[None]:
+        return nullcontext() if run.after else kept_trunk(each, work / "features")
+
+    began = time.process_time()
+    with trunk_of(network):
+        Trainer(network, training, settings).fit(None, 0, 0, report)
+    torch.save(network.state_dict(), work / f"{name}.pt")
+    spent = {"training_s": round(time.process_time() - began)}
+    for label, each in _forms(name, network, run.rival).items():
+        with trunk_of(each):
+            result = score(TorchModel(each), held_out)
+        (work / f"{label}.json").write_text(json.dumps(result | spent))
+
+
+def _forms(name: str, network: Network, rival: bool) -> dict[str, Network]:
+    """What one run's weights can be exported as. The run's own name comes last."""
+    forms = {}
+    if network.layout.rig.is_surround and not rival:
+        forms[f"{name}-as-lowrank"] = moved(network, "lowrank", None, False)
     for inputs in [[], *([each] for each in INPUTS)] if network.layout.inputs else []:
-        scored[f"{name}-with-{''.join(inputs) or 'no-input'}"] = fewer = copy.deepcopy(network)
+        forms[f"{name}-with-{''.join(inputs) or 'no-input'}"] = fewer = copy.deepcopy(network)
         fewer.keep(inputs=inputs)
-    for label, each in scored.items():
-        result = score(TorchModel(each), held_out)
-        result["elapsed_s"] = round(time.monotonic() - began)
-        (work / f"{label}.json").write_text(json.dumps(result))
-
-
-def measure(work: Path, runs: dict[str, Run], at_once: int, loaders: int) -> None:
-    runs = {name: run for name, run in runs.items() if not (work / f"{name}.json").exists()}
-    courses = {run.course for run in runs.values()}
-    frames = {c: (c.frames(work, training=True), c.frames(work, training=False)) for c in courses}
-    with ProcessPoolExecutor(at_once, multiprocessing.get_context("spawn")) as pool:
-        jobs = [
-            pool.submit(train_and_score, work, loaders, name, run, *frames[run.course])
-            for name, run in runs.items()
-        ]
-        for job in jobs:
-            job.result()
+    return forms | {name: network}
 
 
 def show(work: Path) -> None:
@@ -174,8 +170,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
-    parser.add_argument("--at-once", type=int, default=4, help="runs that share the GPU")
-    parser.add_argument("--loaders", type=int, default=2, help="processes for each run")
     options = parser.parse_args()
-    measure(options.work, {n: RUNS[n] for n in options.only}, options.at_once, options.loaders)
+    torch.set_num_threads(1)
+    for name in options.only:
+        if not (options.work / f"{name}.json").exists():
+            train_and_score(options.work, name, RUNS[name])
     show(options.work)

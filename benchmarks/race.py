@@ -8,13 +8,14 @@ inputs that are already in the artifact's layout.
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 import typer
 from onnx import ModelProto
 
@@ -28,11 +29,12 @@ from meteor2.export.rewrites import apply_named
 from meteor2.export.synthetic import picture
 from meteor2.model.config import load_config
 from meteor2.model.network import Network, layout_for
+from meteor2.model.trunk import Trunk
 from meteor2.runtime import timing
 from meteor2.runtime.backends import backend_class
 from meteor2.runtime.host import machine
 from meteor2.runtime.tensors import Tensor
-from meteor2.spec.heads import IMAGE, SPEED, kind_of
+from meteor2.spec.heads import CONTEXT, IMAGE, SPEED, kind_of
 from meteor2.spec.manifest import TensorInfo
 from meteor2.targets.graph import Graph
 from meteor2.targets.isolation import compile_graph
@@ -102,6 +104,8 @@ def contenders(
             )
             network = Network(config, layout_for(config, rig))
             field[lift if crop else f"{lift}, no crop"] = Contender(capture_network(network))
+            if crop and lift == lifts[0]:
+                field["trunk alone"] = Contender(_trunk_alone(network))
     # The yardstick takes the last network's frames, which are whole.
     apart = {name: shape for name, shape in network.input_shapes.items() if name != SPEED}
     forms = {"yardstick": apart}
@@ -110,6 +114,16 @@ def contenders(
     for name, shapes in forms.items():
         field[name] = Contender(capture(Yardstick(len(apart) > 1), shapes, Yardstick.forward))
     return field
+
+
+def _trunk_alone(network: Network) -> ModelProto:
+    """On the cropped frames. No network that has the whole ResNet-18 can be faster."""
+
+    def run(trunk: Trunk, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {name.replace(IMAGE, CONTEXT, 1): trunk(x)[-1] for name, x in inputs.items()}
+
+    images = {name: shape for name, shape in network.input_shapes.items() if name != SPEED}
+    return capture(network.trunk, images, run)
 
 
 def main(

@@ -1,8 +1,7 @@
 """The yardstick's layers behind our tensor names, so that they train and score as ours do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +16,6 @@ from meteor2.spec.heads import HEADS, IMAGE, SCENE, SPEED, tensor_name
 
 _BIASES = {head.name: head.bias for head in HEADS}
 _CAR_HEIGHT = 0.47  # The yardstick has no height. This is the log of 1.6 m.
-
-
-@dataclass(frozen=True)
-class _FineSheet(PolarSheet):
-    strides: ClassVar[tuple[int, int]] = (8, 4)
 
 
 class _Rival(Network):
@@ -65,7 +59,9 @@ class YardstickNano(_Rival):
     def __init__(self, ours: Network, seed: int) -> None:
         super().__init__(ours, seed, surround=False)
         (view,) = ours.layout.views
-        self.layout = replace(ours.layout, sheets=(_FineSheet(view.name, view, 0),))
+        self.layout = replace(
+            ours.layout, sheets=(PolarSheet(view.name, view, 0, (8, 4)),), box_parts=1
+        )
         self.speed = ours.planner.speed
 
     def tensors(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:

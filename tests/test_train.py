@@ -20,6 +20,7 @@ from meteor2.export.prepared import Prepared, in_pytorch
 from meteor2.export.request import Request
 from meteor2.runtime import atomic
 from meteor2.runtime.tensors import Tensor
+from meteor2.spec.classes import COMMANDS
 from meteor2.train.lessons.lanes import LaneLesson
 from meteor2.train.loop import Trainer, _Pass
 from meteor2.train.models import open_model
@@ -87,6 +88,16 @@ def test_a_plan_does_not_pass_at_a_speed_that_training_never_showed(run, simulat
         verdict = model(replace(frames.frame(4 * index), speed_mps=speed_mps)).verdict
         assert verdict.rules["inputs"].status == status
     assert verdict.status != "pass"
+
+
+def test_a_plan_does_not_pass_for_a_command_that_training_never_showed(run, simulated):
+    model, frames = open_model(run[1]["checkpoint"]), meteor2.label_recordings(simulated())
+    shown = {COMMANDS[frames.labels(index).command] for index in range(len(frames))}
+    assert set(model.commands) == shown < set(COMMANDS)
+    assert any("no plan will pass" in note for note in run[1]["notes"])
+    for index, command in enumerate(COMMANDS):
+        verdict = model(frames.frame(4 * index), command.upper()).verdict
+        assert (verdict.rules["inputs"].status == "pass") == (command in shown)
 
 
 def test_the_curves_are_tensorboards(run):

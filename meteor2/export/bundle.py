@@ -54,8 +54,9 @@ def write_runner(folder: Path) -> None:
 def write_cells(folder: Path, layout: Layout) -> None:
     """Each cell's place on the ground, for a decoder in another language."""
     arrays: dict[str, Any] = {}
-    for sheet in layout.sheets:
+    for sheet, boxes in zip(layout.sheets, layout.for_boxes.sheets, strict=True):
         fields = vars(sheet.cells) | {"lane_xy_m": sheet.centres(LANE_SUBDIVISION)}
+        fields |= {f"box_{key}": each for key, each in vars(boxes.cells).items()}
         arrays |= {f"{sheet.name}.{key}": each.astype(np.float32) for key, each in fields.items()}
     np.savez(folder / CELLS, **arrays)
 

@@ -24,6 +24,14 @@ class Layout:
     """The grid on which lanes are reported."""
     inputs: tuple[str, ...] = ()
     """The optional inputs that the network takes."""
+    box_parts: int = 1
+    """Box cells along each side of a sheet's cell."""
+
+    @cached_property
+    def for_boxes(self) -> "Layout":
+        """With the sheets on which boxes, their flags and their forecasts are predicted."""
+        sheets = tuple(sheet.subdivided(self.box_parts) for sheet in self.sheets)
+        return self if self.box_parts == 1 else replace(self, sheets=sheets, box_parts=1)
 
     @cached_property
     def rig(self) -> Rig:
@@ -101,6 +109,7 @@ class Layout:
             "sectors": {s.name: s.first_row for s in self.sheets if isinstance(s, PolarSheet)},
             "area": asdict(self.area),
             "inputs": list(self.inputs),
+            "box_parts": self.box_parts,
         }
 
     @classmethod
@@ -116,5 +125,6 @@ class Layout:
             views,
             (*ring_sheets(rings), *sectors),
             Grid(**data["area"]),
-            tuple(data.get("inputs", ())),
+            tuple(data["inputs"]),
+            data["box_parts"],
         )

@@ -5,9 +5,8 @@ position, and a frame of its own in which boxes and forecasts are predicted.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -53,6 +52,10 @@ class Sheet(ABC):
     @abstractmethod
     def cells(self) -> Cells: ...
 
+    @abstractmethod
+    def subdivided(self, parts: int) -> "Sheet":
+        """The same ground, with each cell cut into `parts` x `parts`."""
+
 
 @dataclass(frozen=True)
 class RingSheet(Sheet):
@@ -90,6 +93,9 @@ class RingSheet(Sheet):
         size_m = np.full((*self.shape, 2), self.grid.cell_m)
         return Cells(self.centres(), np.zeros(self.shape), size_m)
 
+    def subdivided(self, parts: int) -> "RingSheet":
+        return replace(self, grid=self.grid.subdivided(parts))
+
 
 @dataclass(frozen=True)
 class PolarSheet(Sheet):
@@ -103,8 +109,10 @@ class PolarSheet(Sheet):
     view: View
     first_row: int
 
-    strides: ClassVar[tuple[int, int]] = (STRIDE, STRIDE)
-    """Input pixels from row to row, and from column to column."""
+    strides: tuple[int, int] = (STRIDE, STRIDE)
+    """Input pixels from feature to feature, down and across."""
+    parts: int = 1
+    """Cells along each side of a feature."""
 
     @classmethod
     def below_horizon(cls, view: View, min_rows: int) -> "PolarSheet":
@@ -117,7 +125,11 @@ class PolarSheet(Sheet):
     @property
     def shape(self) -> tuple[int, int]:
         down, across = self.strides
-        return -(-self.view.rows // down) - self.first_row, -(-self.view.columns // across)
+        rows, columns = -(-self.view.rows // down) - self.first_row, -(-self.view.columns // across)
+        return rows * self.parts, columns * self.parts
+
+    def subdivided(self, parts: int) -> "PolarSheet":
+        return replace(self, parts=self.parts * parts)
 
     def centres(self, parts: int = 1) -> np.ndarray:
         index = cell_indices((self.shape[0] * parts, self.shape[1] * parts))
@@ -126,7 +138,7 @@ class PolarSheet(Sheet):
 
     def locate(self, xy_m: np.ndarray) -> np.ndarray:
         index = self.view.project(on_ground(xy_m))[..., ::-1] / self.strides - (self.first_row, 0)
-        return np.clip(index, -0.499, np.subtract(self.shape, 0.501))
+        return np.clip((index + 0.5) * self.parts - 0.5, -0.499, np.subtract(self.shape, 0.501))
 
     def coarseness(self, xy_m: np.ndarray) -> np.ndarray:
         # Metres per pixel, with a penalty towards the image's edge that splits overlaps evenly.
@@ -142,12 +154,14 @@ class PolarSheet(Sheet):
         index = cell_indices(self.shape)
         # The nearer half of a cell always meets the ground, where its far edge may not.
         depth_m = 2 * np.linalg.norm(xy_m - self._ground(index + np.array([0.5, 0])), axis=-1)
-        width_m = self._range_m(xy_m) * self.strides[1] / (self.view.camera.fx * self.view.scale[0])
+        width_rad = self.strides[1] / self.parts / (self.view.camera.fx * self.view.scale[0])
+        width_m = self._range_m(xy_m) * width_rad
         size_m = np.stack([np.fmax(depth_m, width_m), width_m], axis=-1)
         return Cells(xy_m, np.arctan2(offset[..., 1], offset[..., 0]), size_m)
 
     def _ground(self, index: np.ndarray) -> np.ndarray:
-        pixels = ((index + np.array([self.first_row, 0])) * self.strides)[..., ::-1]
+        features = (index + 0.5) / self.parts - 0.5 + np.array([self.first_row, 0])
+        pixels = (features * self.strides)[..., ::-1]
         return self.view.camera.ground(self.view.to_camera(pixels))
 
     def _range_m(self, xy_m: np.ndarray) -> np.ndarray:

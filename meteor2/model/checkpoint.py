@@ -91,7 +91,7 @@ def load_checkpoint(path: str | Path) -> Network:
     network.scenes_seen = frozenset(header["scenes_seen"])
     network.provenance = Provenance(
         origin["trunk"], tuple(origin["trained_on"]), tuple(origin["changes"]),
-        float(origin["top_speed_mps"]),
+        float(origin["top_speed_mps"]), tuple(origin["commands"]),
     )  # fmt: skip
     return network
 
@@ -105,6 +105,8 @@ def _check_layout(layout: Layout, config: Config) -> None:
     rings = {ring.name: ring.grid for ring in config.rings}
     if layout.area != config.area.grid or any(rings.get(r.name) != r.grid for r in layout.rings):
         raise ValueError("its grids are not its config's")
+    if (layout.box_parts > 1) != config.detail:
+        raise ValueError("its box cells are not its config's")
     if len(layout.views) > MAX_VIEWS or min(min(sheet.shape) for sheet in layout.sheets) < 1:
         raise ValueError("it has too many cameras, or an empty sheet")
     if not set(layout.inputs) <= set(config.extra_inputs):

@@ -57,6 +57,8 @@ class Config(Table):
     lift_channels: Width = 32
     fine_channels: Width = 32
     coarse_channels: Width = 64
+    detail: StrictBool = False
+    """Reads stride 4, lifts the depth too, and finds boxes on cells of half the size."""
     area: GridTable
     """The grid on which lanes are reported."""
     rings: Annotated[tuple[Ring, ...], Field(max_length=4)] = ()

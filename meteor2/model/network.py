@@ -18,12 +18,14 @@ from meteor2.model import parts
 from meteor2.model.config import Config, default_rig, load_config
 from meteor2.model.trunk import Trunk
 from meteor2.runtime.extra_inputs import extra_shapes
+from meteor2.spec.classes import COMMANDS
 from meteor2.spec.errors import InputError, choose
 from meteor2.spec.heads import (
     ALL_TASKS,
     BEV,
     CONTEXT,
     IMAGE,
+    LANE_SUBDIVISION,
     MAX_SPEED_MPS,
     SCENE,
     SPEED,
@@ -45,6 +47,8 @@ class Provenance:
     """Moves to another lift or rig since then."""
     top_speed_mps: float = MAX_SPEED_MPS
     """A little above the fastest that training showed it. It knows nothing of driving faster."""
+    commands: tuple[str, ...] = COMMANDS
+    """Those that training showed it. The plan's other modes are untaught."""
 
 
 class Network(nn.Module):
@@ -63,13 +67,11 @@ class Network(nn.Module):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.trunk = Trunk(config.trunk_depth)
-            self.neck = parts.Neck(Trunk.channels[1:], config.neck_channels)
+            self.neck = parts.Neck(Trunk.channels, config)
             self.image_heads = parts.ImageHeads(config)
             self.light = parts.LightHead(config.neck_channels)
             self.encoder = nn.ModuleList(parts.GroundEncoder(config) for _ in sheets)
-            self.ground_heads = nn.ModuleList(
-                parts.GroundHeads(coarse, config.extra_heads) for _ in sheets
-            )
+            self.ground_heads = nn.ModuleList(parts.GroundHeads(config) for _ in sheets)
             self.planner = parts.Planner([parts.halved(sheet.shape) for sheet in sheets], coarse)
             self.lift = lift_class(config.lift)(layout, config.lift_channels, structure)
             self.fusion = nn.ModuleDict(
@@ -112,7 +114,7 @@ class Network(nn.Module):
         cameras = [view.name for view in self.layout.views]
         for group in self._groups():
             images = [inputs[tensor_name(IMAGE, camera)] for camera in group]
-            features = self.neck(self.trunk(torch.cat(images) if images[1:] else images[0])[1:])
+            features = self.neck(self.trunk(torch.cat(images) if images[1:] else images[0]))
             found = self.image_heads(features)
             for kind, value in found.items():
                 named |= {tensor_name(kind, c): x for c, x in _shared_out(value, group).items()}
@@ -145,7 +147,8 @@ def layout_for(config: Config, rig: Rig) -> Layout:
     views = views_of(rig, config.input_size, config.crop)
     rings = {ring.name: ring.grid for ring in config.rings}
     sheets = lift_class(config.lift).sheets(views, rings, config.input_size[0])
-    return Layout(views, sheets, config.area.grid, config.extra_inputs)
+    box_parts = LANE_SUBDIVISION if config.detail else 1
+    return Layout(views, sheets, config.area.grid, config.extra_inputs, box_parts)
 
 
 def build_network(

@@ -7,29 +7,31 @@ from torch.nn import functional as F
 
 from meteor2.model.config import Config
 from meteor2.model.layers import ConvNorm, Outputs, Residual, Upsample, linear
-from meteor2.spec.heads import CONTEXT, SCENE, heads_in
+from meteor2.spec.heads import BOX_TASKS, CONTEXT, DEPTH_BINS_M, SCENE, heads_in
 from meteor2.spec.inputs import Input
 
 _SCENE_CHANNELS = 64
 _PLAN_CHANNELS = 256
-_LANE_CHANNELS = 16
+_LANE_CHANNELS, _DETAIL_CHANNELS = 16, 48
 _FUSION_CHANNELS = 32
 
 
 class Neck(nn.Module):
-    """A top-down sum of the trunk's last three stages, at stride 8."""
+    """A top-down sum of the trunk's last three stages, at stride 8. `detail` adds the first."""
 
-    def __init__(self, stage_channels: Sequence[int], channels: int) -> None:
+    def __init__(self, stage_channels: Sequence[int], config: Config) -> None:
         super().__init__()
-        self.lateral = nn.ModuleList(ConvNorm(c, channels, 1, relu=False) for c in stage_channels)
-        self.up = nn.ModuleList(Upsample(channels, channels) for _ in stage_channels[1:])
+        (first, *others), channels = stage_channels, config.neck_channels
+        self.lateral = nn.ModuleList(ConvNorm(c, channels, 1, relu=False) for c in others)
+        self.up = nn.ModuleList(Upsample(channels, channels) for _ in others[1:])
+        self.detail = ConvNorm(first, channels, stride=2, relu=False) if config.detail else None
         self.mix = ConvNorm(channels, channels)
 
     def forward(self, stages: Sequence[Tensor]) -> Tensor:
-        *finer, x = [lateral(stage) for lateral, stage in zip(self.lateral, stages, strict=True)]
+        *finer, x = [each(stage) for each, stage in zip(self.lateral, stages[1:], strict=True)]
         for up, skip in zip(self.up, reversed(finer), strict=True):
             x = up(x, skip) + skip
-        return self.mix(x)
+        return self.mix(self.detail(stages[0]) + x if self.detail else x)
 
 
 class ImageHeads(nn.Module):
@@ -37,11 +39,17 @@ class ImageHeads(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.context = ConvNorm(config.neck_channels, config.lift_channels, 1)
+        cout, detail = config.lift_channels, config.detail
+        self.context = ConvNorm(config.neck_channels, cout, 1, relu=not detail)
         self.outputs = Outputs(heads_in("image"), config.neck_channels)
+        self.ranges = ConvNorm(len(DEPTH_BINS_M), cout, 1, relu=False) if detail else None
+        self.relu = nn.ReLU()
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
-        return self.outputs(x) | {CONTEXT: self.context(x)}
+        outputs, context = self.outputs(x), self.context(x)
+        if self.ranges:
+            context = self.relu(context + self.ranges(outputs["depth"]))
+        return outputs | {CONTEXT: context}
 
 
 class LightHead(nn.Module):
@@ -76,23 +84,31 @@ class GroundEncoder(nn.Module):
         dilated = (Residual(coarse, coarse, dilation=dilation) for dilation in (1, 2, 4))
         self.coarse = nn.Sequential(ConvNorm(fine, coarse, stride=2), *dilated)
         self.up = Upsample(coarse, fine)
+        self.blend = Residual(fine, fine) if config.detail else nn.Identity()
         self.merge = ConvNorm(fine, coarse)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         fine = self.fine(x)
         coarse = self.coarse(fine)
-        return self.merge(self.up(coarse, fine) + fine), coarse
+        return self.merge(self.blend(self.up(coarse, fine) + fine)), coarse
 
 
 class GroundHeads(nn.Module):
-    def __init__(self, cin: int, extras: Sequence[str]) -> None:
+    """Lanes are on cells of half the sheet's size. With `detail`, so are boxes."""
+
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        self.outputs = Outputs(heads_in("ground", extras), cin)
-        self.up = Upsample(cin, _LANE_CHANNELS)
-        self.lanes = Outputs(heads_in("lanes"), _LANE_CHANNELS, kernel=3)
+        cin, heads = config.coarse_channels, heads_in("ground", config.extra_heads)
+        finer = tuple(head for head in heads if config.detail and head.task in BOX_TASKS)
+        width = _DETAIL_CHANNELS if finer else _LANE_CHANNELS
+        self.outputs = Outputs(tuple(head for head in heads if head not in finer), cin)
+        self.up = Upsample(cin, width)
+        self.lanes = Outputs(heads_in("lanes"), width, kernel=3)
+        self.boxes = nn.Sequential(ConvNorm(width, width), Outputs(finer, width)) if finer else None
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
-        return self.lanes(F.relu(self.up(x))) | self.outputs(x)
+        fine = F.relu(self.up(x))
+        return self.lanes(fine) | (self.boxes(fine) if self.boxes else {}) | self.outputs(x)
 
 
 class Planner(nn.Module):

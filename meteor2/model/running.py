@@ -18,6 +18,7 @@ class TorchModel(Predictor):
     def __init__(self, network: Network) -> None:
         self.network, self.layout = network, network.layout
         self.top_speed_mps = network.provenance.top_speed_mps
+        self.commands = network.provenance.commands
 
     @property
     def trained(self) -> bool:

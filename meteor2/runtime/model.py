@@ -23,8 +23,9 @@ from meteor2.runtime.host_lift import STAGES
 from meteor2.runtime.perception import Perception
 from meteor2.runtime.tensors import Tensor
 from meteor2.runtime.verdict import Outcome, Verdict
+from meteor2.spec.classes import COMMANDS
 from meteor2.spec.documents import reading
-from meteor2.spec.errors import CheckFailed, InputError
+from meteor2.spec.errors import CheckFailed, InputError, choose
 from meteor2.spec.heads import IMAGE, MAX_SPEED_MPS, SPEED, TASKS, is_output, tensor_name
 from meteor2.spec.manifest import LIFT_TABLE, MANIFEST, Manifest
 
@@ -62,6 +63,8 @@ class Predictor(ABC):
     layout: Layout
     top_speed_mps = MAX_SPEED_MPS
     """The fastest that its training covers. No plan passes above it."""
+    commands: Sequence[str] = COMMANDS
+    """Those that its training showed. No plan passes for another."""
 
     @property
     @abstractmethod
@@ -129,6 +132,8 @@ class Predictor(ABC):
         if (usable_speed(frame.speed_mps) or 0.0) > self.top_speed_mps:
             reason = f"the weights know speeds only up to {self.top_speed_mps:g} m/s"
             faults.append(Outcome("unchecked", reason))
+        if command and (asked := choose("command", command, COMMANDS)) not in self.commands:
+            faults.append(Outcome("unchecked", f"the weights never learnt the command {asked}"))
         verdict = self.guardrail(perception, frame.speed_mps, command, faults, journey.curvature)
         journey.follow(verdict)
         return verdict
@@ -145,6 +150,7 @@ class Model(Predictor):
         with reading(folder / MANIFEST, "a meteor2 manifest", "export the bundle again"):
             self.layout = Layout.from_dict(manifest.layout)
         self.top_speed_mps = manifest.weights["top_speed_mps"]
+        self.commands = manifest.weights["commands"]
         backend = backend_class(manifest.backend)
         graphs = ("image", "ground") if manifest.split else ("model",)
         self._graphs = [

@@ -112,6 +112,7 @@ HEADS = (
 TASKS = tuple(dict.fromkeys(head.task for head in HEADS if not head.extra))
 EXTRA_TASKS = tuple(dict.fromkeys(head.task for head in HEADS if head.extra))
 ALL_TASKS = TASKS + EXTRA_TASKS
+BOX_TASKS = "boxes", "stationary", "forecast"
 
 _TASK_OF = {head.name: head.task for head in HEADS}
 _MEANINGS = (

@@ -41,8 +41,11 @@ LAYOUT_SHAPE = {
     "rig": [{"name": str, "width": int, "height": int, str: object}],
     "views": {str: {"columns": _SIDE, "scaled_rows": _SIDE, "top": _ROW, "rows": _SIDE}},
     "rings": [_GRID | {"name": str}], "sectors": {str: _ROW}, "area": _GRID, "inputs": [str],
+    "box_parts": range(1, 3),
 }  # fmt: skip
-PROVENANCE_SHAPE = {"trunk": str, "trained_on": [str], "changes": [str], "top_speed_mps": float}
+PROVENANCE_SHAPE = {
+    "trunk": str, "trained_on": [str], "changes": [str], "top_speed_mps": float, "commands": [str],
+}  # fmt: skip
 _TENSOR = {
     "name": str, "shape": [range(1, 1 << 31)], "dtype": str, "layout": str, "scale": float,
     "zero_point": int, "meaning": str,
@@ -110,7 +113,7 @@ class Manifest:
     layout: dict[str, Any]
     """The rig, each camera's resize and crop, and the ground sheets."""
     weights: dict[str, Any]
-    """`trained_on`, `trunk`, `top_speed_mps`, `tied_to_rig`, and `changes` since training."""
+    """Those of `PROVENANCE_SHAPE`, and `tied_to_rig`."""
     config: dict[str, Any]
     verified: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)

@@ -20,6 +20,7 @@ from meteor2.metrics.open_loop import score
 from meteor2.model.running import TorchModel
 from meteor2.runtime.atomic import write_file
 from meteor2.runtime.host import cpu_info, default_threads
+from meteor2.spec.classes import COMMANDS
 from meteor2.spec.errors import InputError, choose
 from meteor2.spec.manifest import weights_warning
 from meteor2.train import guards
@@ -101,10 +102,13 @@ def train_network(
         frames = label(recordings, start.rig)
         learnt = start.learnt
         network, tutor, notes = start.network(frames, tasks, seed, new_heads=not qat)
+        mark_trained(network, frames, tutor)
+        plans = "plan" in network.config.tasks
+        if plans and (untaught := [c for c in COMMANDS if c not in network.provenance.commands]):
+            notes.append(f"no frame shows {' or '.join(untaught)}, so no plan will pass for that")
         for note in (notes := [*frames.notes, *notes]):
             progress(f"note: {note}")
-        guards.check_inputs_vary(frames, network.layout, "plan" in network.config.tasks)
-        mark_trained(network, frames, tutor)
+        guards.check_inputs_vary(frames, network.layout, plans)
         unseen = None
         if held_out:
             unseen = label(held_out, network.layout.rig)

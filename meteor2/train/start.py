@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from meteor2.data.labels.dataset import LabelledFrames
 from meteor2.data.one_rig import check_rig
 from meteor2.data.rig_source import load_rig
@@ -14,12 +16,13 @@ from meteor2.model.checkpoint import load_checkpoint, moved
 from meteor2.model.config import MIN_SIDE, extras_named, load_config
 from meteor2.model.network import Network, build_network
 from meteor2.runtime.decode import usable_speed
+from meteor2.spec.classes import COMMANDS
 from meteor2.spec.errors import InputError, choose
 from meteor2.spec.heads import ALL_TASKS, MAX_SPEED_MPS, TASKS
 from meteor2.spec.manifest import SIMULATOR
 from meteor2.train.distil import Teacher
 
-_SPEEDS_READ, _SPEED_MARGIN = 4096, 1.1
+_FRAMES_READ, _SPEED_MARGIN = 4096, 1.1
 
 
 @dataclass(frozen=True)
@@ -144,19 +147,27 @@ def mark_trained(network: Network, frames: LabelledFrames, teacher: Teacher | No
     names = [name for each in sources for name in each.provenance.trained_on]
     names += [SIMULATOR] * (real < len(frames.scenes))
     names += [f"{real} recorded scene{'s' * (real > 1)}"] * bool(real)
-    known_mps = [each.provenance.top_speed_mps for each in sources if each.provenance.trained_on]
+    known = [each.provenance for each in sources if each.provenance.trained_on]
+    top_mps, commands = _driving_shown(frames)
+    # A teacher passes on only the mode of each frame's command.
+    commands.update(network.provenance.commands if network.provenance.trained_on else ())
     network.provenance = replace(
         network.provenance,
         trained_on=tuple(dict.fromkeys(names)),
         changes=(),
-        top_speed_mps=max([top_speed(frames), *known_mps]),
+        top_speed_mps=max([top_mps, *(each.top_speed_mps for each in known)]),
+        commands=tuple(name for name in COMMANDS if name in commands),
     )
     network.scenes_seen = frozenset(map(fingerprint, frames.scenes)).union(
         *(each.scenes_seen for each in sources)
     )
 
 
-def top_speed(frames: LabelledFrames) -> float:
-    indices = spread(len(frames), _SPEEDS_READ)
-    fastest = max(usable_speed(frames.labels(index).speed_mps) or 0.0 for index in indices)
-    return min(round(_SPEED_MARGIN * fastest + 1, 1), MAX_SPEED_MPS)
+def _driving_shown(frames: LabelledFrames) -> tuple[float, set[str]]:
+    """The top speed, with a margin, and the commands that have a path to learn."""
+    fastest, commands = 0.0, set()
+    for labels in map(frames.labels, spread(len(frames), _FRAMES_READ)):
+        fastest = max(fastest, usable_speed(labels.speed_mps) or 0.0)
+        if np.isfinite(labels.path_m).any():
+            commands.add(COMMANDS[labels.command])
+    return min(round(_SPEED_MARGIN * fastest + 1, 1), MAX_SPEED_MPS), commands

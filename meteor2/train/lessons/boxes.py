@@ -32,6 +32,9 @@ _LOSERS_SHARE = 0.03
 class BoxLesson(GroundLesson):
     task = "boxes"
 
+    def __init__(self, layout: Layout, tasks: tuple[str, ...]) -> None:
+        super().__init__(layout.for_boxes, tasks)
+
     def targets(self, labels: Labels, live: np.ndarray, rng: np.random.Generator) -> Targets:
         heat = np.full((len(self.xy_m), len(classes.BOXES)), UNKNOWN, np.uint8)
         agents = labels.agents
