@@ -124,6 +124,14 @@ OTHERS = {
         for axis in (1, 0)
     ],
     ("tvm", "rank of an output"): [one("Reshape", "x c", constant=s) for s in (X, [4, -1])],
+    ("rk3588", "dilated kernel"): [conv(k, (1, 4, 99, 99), dilations=[2, 2]) for k in (17, 40)],
+    ("rk3588", "the operator after"): [
+        model_of([node("Pad", "x c", "p"), after], X, c=[0, 1, 0, 0] * 2, w=normal(4, 6, 1, 1))
+        for after in (node("Relu", "p"), node("Conv", "p w"))
+    ],
+    ("openvino", "rank"): [
+        one("MaxPool", shape=[2] * n, kernel_shape=[1] * (n - 2)) for n in (5, 6)
+    ],
     ("tflite", "input 1"): [one("Pad", "x c", constant=[0] * 7 + [n]) for n in (1, -1)],
     ("tflite", "output axis 1"): [
         resize(2, 2),
