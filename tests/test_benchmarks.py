@@ -29,5 +29,10 @@ def test_a_race_runs_both_sides(tmp_path):
         out=tmp_path / "r.json",
     )
     rows = json.loads((tmp_path / "r.json").read_text())["rows"]
-    assert [row["network"] for row in rows] == ["polar", "polar, no crop", "yardstick"]
-    assert rows[2]["speed_up"] == 1
+    assert [row["network"] for row in rows] == [
+        "polar",
+        "trunk alone",
+        "polar, no crop",
+        "yardstick",
+    ]
+    assert rows[3]["speed_up"] == 1 and rows[1]["gmac"] <= rows[0]["gmac"]

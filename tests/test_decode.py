@@ -12,7 +12,7 @@ from meteor2.runtime.decode import Decoder
 from meteor2.runtime.logits import best_plane, planes_of
 from meteor2.runtime.peaks import GroundCells, first_of_each, peaks
 from meteor2.runtime.tensors import Tensor
-from meteor2.spec.heads import HEADS
+from meteor2.spec.heads import BOX_TASKS, HEADS
 from meteor2.spec.manifest import TensorInfo
 
 
@@ -23,13 +23,16 @@ def blank(lift, rig):
     shapes = {
         "image": {f".{v.name}": v.feature_shape for v in layout.views},
         "ground": {f".{s.name}": s.shape for s in layout.sheets},
+        "boxes": {f".{s.name}": s.shape for s in layout.for_boxes.sheets},
         "lanes": {f".{s.name}": (2 * s.shape[0], 2 * s.shape[1]) for s in layout.sheets},
     }
     arrays = {
         head.name + place: np.full((*shape, head.channels), head.bias, np.float32)
         for head in HEADS
         if not head.extra
-        for place, shape in shapes.get(head.domain, {"": (1, 1)}).items()
+        for place, shape in shapes.get(
+            "boxes" if head.task in BOX_TASKS else head.domain, {"": (1, 1)}
+        ).items()
     }
     decoder = Decoder(layout)
     return layout, arrays, lambda *rest: decoder({n: Tensor(a) for n, a in arrays.items()}, *rest)
@@ -52,7 +55,8 @@ def put_car(arrays, sheet, xy_m, yaw_rad=0.0, velocity_mps=(0.0, 0.0), logit=3.0
 @pytest.mark.parametrize("xy_m", [(12.3, 4.1), (41.0, -9.5)])
 def test_a_box_comes_back_in_metres(lift, rig, xy_m):
     layout, arrays, decode = blank(lift, rig)
-    put_car(arrays, layout.sheets[layout.owners(np.array([xy_m]))[0][0]], xy_m, 2.5, (-4.0, 3.0))
+    sheet = layout.for_boxes.sheets[layout.owners(np.array([xy_m]))[0][0]]
+    put_car(arrays, sheet, xy_m, 2.5, (-4.0, 3.0))
     (box,) = decode(5.0).boxes
     assert box.label == "vehicle" and box.score == pytest.approx(0.9526, abs=1e-4)
     np.testing.assert_allclose(
@@ -102,8 +106,8 @@ def test_an_object_whose_feet_are_out_of_view_is_still_a_box(xy_m):
 
 def test_cars_in_neighbouring_deep_cells_are_two_and_one_car_in_both_is_one():
     layout, arrays, decode = blank("polar", "front")
-    (sheet,) = layout.sheets
-    row = int(np.nanargmin(np.abs(sheet.cells.xy_m[:, 40, 0] - 30)))
+    (sheet,) = layout.for_boxes.sheets
+    row = int(np.nanargmin(np.abs(sheet.cells.xy_m[:, 40, 0] - 45)))
     far, near = sheet.cells.xy_m[row - 1 : row + 1, 40]
     put_car(arrays, sheet, far, logit=1.0)
     put_car(arrays, sheet, near)
@@ -256,3 +260,14 @@ def test_values_survive_an_artifacts_storage_and_saturate_past_it(dtype, zero_po
     np.testing.assert_allclose(
         Tensor.from_artifact(stored, info).real(), values.clip(-50, 77.5), atol=0.25
     )
+
+
+@pytest.mark.parametrize("lift", ["polar", "ipm"])
+def test_a_subdivided_sheet_covers_the_same_ground_in_cells_of_half_the_size(lift):
+    sheet = blank(lift, "front")[0].sheets[0]
+    finer = sheet.subdivided(2)
+    np.testing.assert_allclose(finer.centres(), sheet.centres(2))
+    xy_m = np.array([[9.0, 2.0], [21.5, -6.0]])
+    np.testing.assert_allclose(finer.locate(xy_m), 2 * sheet.locate(xy_m) + 0.5)
+    cell, part = (tuple(each.locate(xy_m[0]).round().astype(int)) for each in (sheet, finer))
+    np.testing.assert_allclose(finer.cells.size_m[part], sheet.cells.size_m[cell] / 2, rtol=0.1)

@@ -125,5 +125,5 @@ def test_a_profile_for_no_chip_or_another_writes_no_bundle(prepared, tmp_path, o
 
 
 def test_a_simulator_is_never_timed(bundle):
-    with pytest.raises(InputError, match="runs on a simulator here"):
+    with pytest.raises(InputError, match="runs on a stand-in here"):
         meteor2.bench_bundle(bundle("sa8650")[0])

@@ -9,6 +9,7 @@ from meteor2.data.labels.lidar import MAX_CLOUD_BYTES, read_points
 from meteor2.data.rig_source import load_rig
 from meteor2.data.tables import MAX_TABLE_BYTES, read_table
 from meteor2.model.config import default_rig, load_config
+from meteor2.runtime.frames import MAX_IMAGE_BYTES, read_image
 from meteor2.spec.errors import InputError
 from tests.calibration_files import write
 
@@ -66,3 +67,10 @@ def test_a_recordings_files(tmp_path, name, most, read):
     with pytest.raises(InputError, match=f"{name}: .*at most {most >> 20} MiB"):
         read(tmp_path / name)
     (tmp_path / name).unlink()
+
+
+def test_an_image_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "two\nlines.png").open("wb") as file:
+        file.truncate(MAX_IMAGE_BYTES + 1)
+    with pytest.raises(InputError, match=r"two lines\.png: an image's file may take 256 MiB"):
+        read_image(tmp_path / "two\nlines.png")

@@ -20,6 +20,7 @@ from meteor2.spec.errors import InputError
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".tif", ".tiff", ".webp"}
 # Many webcams pad a sound picture with a few stray bytes, so under a hundred of those pass.
+MAX_IMAGE_BYTES = 256 << 20
 _JPEG_DAMAGE = re.compile(r"Corrupt JPEG data: (?!\d{1,2} extraneous)")
 _STANDARD_ERROR = threading.Lock()
 
@@ -80,6 +81,8 @@ class Recording(ABC):
 
 def read_image(path: Path) -> np.ndarray:
     try:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise InputError(f"{path}: an image's file may take {MAX_IMAGE_BYTES >> 20} MiB")
         data = np.fromfile(path, np.uint8)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

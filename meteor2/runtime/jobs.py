@@ -31,7 +31,7 @@ def bench_bundle(
     model = load_bundle(bundle, threads)
     if model.simulated:
         raise InputError(
-            f"{bundle}: runs on a simulator here, whose time says nothing of the chip; time it on "
+            f"{bundle}: runs on a stand-in here, whose time says nothing of the chip; time it on "
             "the board, or read the compiler's estimate in its report"
         )
     reference = Reference.read(model.folder)

@@ -12,6 +12,9 @@ class Meteor2Error(Exception):
 
     exit_code = 2
 
+    def __str__(self) -> str:
+        return " ".join(super().__str__().splitlines())
+
 
 class InputError(Meteor2Error):
     """A file or an option cannot be used."""

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-import numpy as np
 
 from meteor2.data.labels.dataset import LabelledFrames, label_recordings
 from meteor2.data.labels.drawing import draw_frame
 from meteor2.data.labels.drawing_extras import draw_extras
 from meteor2.data.labels.extras import checked_extras
 from meteor2.data.labels.raster import lane_grid
+from meteor2.data.spread import spread
 from meteor2.geometry.rig import Rig
 from meteor2.runtime.atomic import check_replaceable, replacing_folder
 from meteor2.spec.errors import InputError
@@ -63,10 +63,10 @@ def draw_labels(
 def _write(
     labelled: LabelledFrames, out: Path, count: int, progress: Callable[[str], None]
 ) -> list[Path]:
-    indices = np.linspace(0, len(labelled) - 1, min(count, len(labelled))).round().astype(int)
+    indices = spread(len(labelled), count)
     listed = {}
     with replacing_folder(out, _written) as folder:
-        for number, index in enumerate(indices.tolist()):
+        for number, index in enumerate(indices):
             if number % 10 == 0:
                 progress(f"drawing picture {number + 1} of {len(indices)}")
             scene, frame = labelled.scene_of(index), labelled.frame(index)
