@@ -16,11 +16,18 @@ SIZE = "64x96"
 FEWER_CAMERAS = {"nuscenes": "nuscenes:CAM_FRONT,CAM_BACK", "drs": "drs:camera1"}
 # Compilers take their time over the trunk's weights.
 _NARROW = (64, 32, 32, 32)
+_OF_THE_NETWORK = ("checkpoint", "preset", "rig", "split", "heads")
 
 
 def _sized(given):
     less = {"rig": FEWER_CAMERAS[given["rig"]]} if given.get("rig") in FEWER_CAMERAS else {}
     return less if given.get("checkpoint") or given.get("teacher") else less | {"input_size": SIZE}
+
+
+def _exported(given):
+    """Where only a target is named, its compiler gets the image half of one lift's network."""
+    named = given.get("lift", "auto") != "auto" or any(map(given.get, _OF_THE_NETWORK))
+    return _sized(given) | ({} if named else {"lift": "polar", "heads": ["segmentation"]})
 
 
 _LESS = {
@@ -30,7 +37,7 @@ _LESS = {
     "draw_labels": lambda given: {"frames": 1, "workers": 1},
     "drive_model": lambda given: {"routes": 1, "rate_hz": 1},
     "evaluate_model": lambda given: {"frames": 4},
-    "export_bundle": _sized,
+    "export_bundle": _exported,
     "label_recordings": lambda given: {"workers": 1},
     "simulate_scenes": lambda given: {"scenes": 4, "seconds": 2, "width": 128, "workers": 1},
     "train_network": lambda given: (
