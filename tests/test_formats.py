@@ -87,6 +87,9 @@ def test_a_newer_format_is_named_as_that_whatever_else_it_holds(folder):
         (folder / name).write_text(json.dumps(newer))
     write_weights(folder / "net", {}, "meteor2", newer)
     write_weights(folder / STATE, {}, "meteor2-training", newer)
+    (folder / "preset.toml").write_text('format = 2\nall_else = "has changed"')
+    with pytest.raises(InputError, match="format 2 needs a newer meteor2"):
+        meteor2.build_network(preset=folder / "preset.toml")
     for read in (
         lambda: meteor2.load_bundle(folder),
         lambda: manifest.read_report(folder),

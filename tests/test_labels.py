@@ -5,7 +5,6 @@ from base64 import b64encode
 
 import numpy as np
 import pytest
-import shapely
 from pycocotools import mask as coco
 
 from meteor2.data.labels.categories import category_named
@@ -13,11 +12,10 @@ from meteor2.data.labels.dataset import label_recordings
 from meteor2.data.labels.masks import sampled
 from meteor2.data.labels.record import IGNORED, Agents
 from meteor2.data.labels.risk import risk_at
-from meteor2.data.labels.sight import hidden_at
 from meteor2.data.recordings import open_recording
 from meteor2.spec import classes
 from meteor2.spec.heads import TIMES_S
-from tests.drives import CAMERA, RIG, Drive
+from tests.drives import CAMERA, Drive
 
 
 @pytest.fixture
@@ -114,8 +112,6 @@ def test_an_agent_is_visible_only_where_a_camera_sees_it(label, root):
     drive.track("g", "pedestrian", lambda t: (9, -3, 0), (0.6, 0.6, 1.7))
     agents = label(drive).labels(0).agents
     assert agents.visible.tolist() == [True, False, True, False, False, True, True]
-    ground_m = np.array([[8.0, 0], [15, 0], [50, 0], [20, 9], [-20, 0]])
-    assert hidden_at(agents, RIG, ground_m).tolist() == [False, True, True, False, False]
 
 
 def agents_at(xy_m, yaw_rad, velocity_mps, visible=True, size_m=(4, 2, 1.5)):
@@ -125,19 +121,6 @@ def agents_at(xy_m, yaw_rad, velocity_mps, visible=True, size_m=(4, 2, 1.5)):
         np.array(yaw_rad, float), np.array(velocity_mps, float), np.zeros(count),
         np.zeros((count, 6, 2)), np.full(count, visible),
     )  # fmt: skip
-
-
-def test_the_shadows_of_tall_boxes_are_those_that_shapely_finds():
-    rng = np.random.default_rng(0)
-    xy_m, yaw_rad = rng.uniform((10, -12), (40, 12), (6, 2)), rng.uniform(-3, 3, 6)
-    agents = agents_at(xy_m, yaw_rad, np.zeros((6, 2)), size_m=(4, 2, 4))
-    corners = np.array([2 + 1j, 2 - 1j, -2 - 1j, -2 + 1j]) * np.exp(1j * yaw_rad)[:, None]
-    boxes = shapely.union_all(shapely.polygons(corners[..., None].view(float) + xy_m[:, None]))
-    ground_m = rng.uniform((20, -10), (60, 10), (400, 2))
-    rays = shapely.linestrings([[CAMERA.position_m[:2], each] for each in ground_m])
-    wanted = shapely.intersects(rays, boxes)
-    assert 40 < wanted.sum() < 360
-    assert (hidden_at(agents, RIG, ground_m) == wanted).all()
 
 
 def test_a_lobe_of_risk_leads_and_grows_with_speed():

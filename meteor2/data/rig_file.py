@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import StrictBool, StrictFloat
 
 from meteor2.data.calibration.doubts import typed_doubt
-from meteor2.data.toml_file import Table, read_toml, validate
+from meteor2.data.toml_file import Table, read_numbered, validate
 from meteor2.geometry.rig import MAX_CAMERAS, Rig
 from meteor2.runtime.atomic import write_file
 from meteor2.spec.errors import InputError
@@ -40,14 +40,7 @@ class _RigTable(Table):
 
 
 def read_rig_file(path: Path) -> Rig:
-    keys = read_toml(path)
-    # Before the other keys, which a newer format may have changed.
-    number = keys.pop("format", FORMAT)
-    if type(number) is not int or number < 1:
-        raise InputError(f"{path}: format is {number!r:.40}; write `format = {FORMAT}`")
-    if number > FORMAT:
-        raise InputError(f"{path}: format {number} needs a newer meteor2; this one reads {FORMAT}")
-    document = validate(_RigTable, keys, path)
+    document = validate(_RigTable, read_numbered(path, FORMAT), path)
     if len(document.camera) > MAX_CAMERAS:
         raise InputError(f"{path}: a rig has at most {MAX_CAMERAS} cameras")
     cameras = []

@@ -103,3 +103,13 @@ def read_extending(
 def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     both = {key for key in over if isinstance(over[key], dict) and isinstance(base.get(key), dict)}
     return base | over | {key: _merged(base[key], over[key]) for key in both}
+
+
+def read_numbered(path: Path, newest: int) -> dict[str, Any]:
+    """The file without its `format`, which is checked first: a newer one may change any key."""
+    keys = read_toml(path)
+    if type(number := keys.pop("format", 1)) is not int or number < 1:
+        raise InputError(f"{path}: format is {number!r:.40}; write `format = {newest}`")
+    if number > newest:
+        raise InputError(f"{path}: format {number} needs a newer meteor2; this one reads {newest}")
+    return keys

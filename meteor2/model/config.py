@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
 
-from meteor2.data.toml_file import Table, locate, read_extending, read_toml, validate
+from meteor2.data.toml_file import Table, locate, read_extending, read_numbered, validate
 from meteor2.geometry.rig import Rig
 from meteor2.lifts import lift_names
 from meteor2.spec.errors import InputError, choose
@@ -17,6 +17,7 @@ from meteor2.spec.heads import ALL_TASKS, EXTRA_TASKS, TASKS
 from meteor2.spec.inputs import INPUTS
 
 PRESETS = "meteor2._lifts"
+PRESET_FORMAT = 1
 DEFAULT_LIFT = "polar"
 MIN_SIDE = 64
 MAX_REACH_M = 500
@@ -155,7 +156,7 @@ def extras_named(preset: str | Path) -> tuple[str, ...]:
 
 
 def _read_preset(path: Path, surround: bool) -> dict[str, Any]:
-    data = read_toml(path)
+    data = read_numbered(path, PRESET_FORMAT)
     if not isinstance(rig := data.get("rig", ""), str):
         raise InputError(f"{path}: rig must be the name of a rig preset or of a .toml file")
     if re.search(r"\.toml(:|$)", rig, re.IGNORECASE):

@@ -79,5 +79,6 @@ def require_installed(module: str, extra: str) -> None:
     """Look for a toolchain without the cost of importing it."""
     if importlib.util.find_spec(module) is None:
         raise ToolchainError(
-            f"{module} is not installed: in meteor2's checkout, run pip install '.[{extra}]'"
+            f"{module} is not installed: install meteor2 again with that extra, as in "
+            f"pip install '.[{extra}]'"
         )

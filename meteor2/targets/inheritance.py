@@ -7,7 +7,7 @@ happen to group theirs, and a table for one operator only ever adds to what it i
 from pathlib import Path
 from typing import Any
 
-from meteor2.data.toml_file import read_extending, read_toml
+from meteor2.data.toml_file import read_extending, read_numbered
 from meteor2.spec.errors import InputError
 
 PROFILES = "meteor2._targets"
@@ -40,12 +40,7 @@ def read_profile(path: Path) -> tuple[dict[str, Any], dict[str, Path]]:
 
 
 def _layer(file: Path) -> dict[str, Any]:
-    data = read_toml(file)
-    # Before the other keys, which a newer format may have changed.
-    if type(number := data.pop("format", FORMAT)) is not int or number < 1:
-        raise InputError(f"{file}: format is {number!r:.40}; write `format = {FORMAT}`")
-    if number > FORMAT:
-        raise InputError(f"{file}: format {number} needs a newer meteor2; this one reads {FORMAT}")
+    data = read_numbered(file, FORMAT)
     if "name" in data:
         raise InputError(f"{file}: a target is named by its file; take out `name`")
     if not isinstance(data.get("extends", ""), str):

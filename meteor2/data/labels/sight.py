@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from meteor2.data.labels.record import Agents
-from meteor2.geometry.camera import Camera, on_ground
+from meteor2.geometry.camera import Camera
 from meteor2.geometry.rig import Rig
 
 # Where a box is looked at, as shares of its length, width and height from its middle.
@@ -28,28 +27,14 @@ def visible(rig: Rig, centre_m: np.ndarray, size_m: np.ndarray, yaw_rad: np.ndar
     return seen.reshape(-1, len(_SPOTS)).sum(axis=1) >= _MIN_SPOTS
 
 
-def hidden_at(agents: Agents, rig: Rig, xy_m: np.ndarray) -> np.ndarray:
-    """Which of [..., 2] ground positions are in view, but behind or under a road user for every
-    camera that has them in view."""
-    points = on_ground(xy_m.reshape(-1, 2))
-    centre_m = np.column_stack([agents.xy_m, agents.size_m[:, 2] / 2])
-    in_view, seen = np.zeros((2, len(points)), bool)
-    for camera in rig.cameras:
-        shown = np.flatnonzero(camera.in_image(camera.project(points)) & ~seen)
-        blocked = _blocked(camera, points[shown], centre_m, agents.size_m, agents.yaw_rad, True)
-        in_view[shown], seen[shown] = True, ~blocked.any(axis=0)
-    return (in_view & ~seen).reshape(xy_m.shape[:-1])
-
-
 def _blocked(
     camera: Camera,
     points_m: np.ndarray,
     centre_m: np.ndarray,
     size_m: np.ndarray,
     yaw_rad: np.ndarray,
-    within: bool = False,
 ) -> np.ndarray:
-    """[boxes, points] whether the box is in the way, or with `within` also around the point.
+    """[boxes, points] whether the box is in the way.
 
     A rider's box overlaps the bicycle's, and neither hides the other.
     """
@@ -61,4 +46,4 @@ def _blocked(
     with np.errstate(divide="ignore", invalid="ignore"):
         one, other = (middle - half) / along, (middle + half) / along
     enters, leaves = np.minimum(one, other).max(axis=0), np.maximum(one, other).min(axis=0)
-    return (enters > 0) & (enters < leaves) & ((enters if within else leaves) < 1)
+    return (enters > 0) & (enters < leaves) & (leaves < 1)
