@@ -16,7 +16,7 @@ SIZE = "64x96"
 FEWER_CAMERAS = {"nuscenes": "nuscenes:CAM_FRONT,CAM_BACK", "drs": "drs:camera1"}
 # Compilers take their time over the trunk's weights.
 _NARROW = (64, 32, 32, 32)
-_OF_THE_NETWORK = ("checkpoint", "preset", "rig", "split", "heads")
+_OF_THE_NETWORK = ("preset", "rig", "split", "heads")
 
 
 def _sized(given):
@@ -25,7 +25,10 @@ def _sized(given):
 
 
 def _exported(given):
-    """Where only a target is named, its compiler gets the image half of one lift's network."""
+    if given.get("checkpoint"):
+        # Two steps of training leave every class in a tie, which int8 would break.
+        return {"precision": "fp32"}
+    # Where only a target is named, its compiler gets the image half of one lift's network.
     named = given.get("lift", "auto") != "auto" or any(map(given.get, _OF_THE_NETWORK))
     return _sized(given) | ({} if named else {"lift": "polar", "heads": ["segmentation"]})
 
