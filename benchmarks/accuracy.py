@@ -39,7 +39,7 @@ class Course:
     held_out: int
     steps: int
     batch: int
-    preset: Path | None = None
+    preset: str | Path | None = None
     extras: tuple[str, ...] = ()
 
     def folder(self, work: Path, training: bool) -> Path:
@@ -74,10 +74,11 @@ class Run:
         return rival(ours, self.seed) if self.rival else ours
 
 
+_HERE = Path(__file__).parent
 FRONT = Course("front", (216, 384), scenes=2500, held_out=150, steps=6000, batch=4)
 SURROUND = Course(
     "nuscenes", (144, 256), scenes=500, held_out=60, steps=3000, batch=2,
-    preset=Path(__file__).with_name("surround-40m.toml"),
+    preset=_HERE / "surround-40m.toml",
 )  # fmt: skip
 _PAIRS = {
     "nano": Run(FRONT, "polar"),
@@ -88,12 +89,12 @@ _PAIRS = {
 RUNS = {
     f"{name}-{seed}": replace(run, seed=seed) for name, run in _PAIRS.items() for seed in (0, 1)
 }
-_OPTIONS = replace(
-    FRONT, preset=Path(__file__).with_name("extras.toml"), extras=(*EXTRA_TASKS, *INPUTS)
-)
-_TUNING = Run(replace(FRONT, steps=1200, batch=4), "polar", after="nano-0")
+_OPTIONS = replace(FRONT, preset=_HERE / "extras.toml", extras=(*EXTRA_TASKS, *INPUTS))
+_LEAN = Run(replace(FRONT, preset="lean"), "polar")
+_TUNING = replace(_LEAN, course=replace(_LEAN.course, steps=1200), after="lean")
 RUNS |= {
-    "lowrank": Run(replace(FRONT, preset=Path(__file__).with_name("demo-ipm.toml")), "lowrank"),
+    "lean": _LEAN,
+    "lowrank": Run(replace(FRONT, preset=_HERE / "demo-ipm.toml"), "lowrank"),
     "extras": Run(_OPTIONS, "polar"),
     "dense": _TUNING,
     "sparse": replace(_TUNING, sparse=True),
@@ -107,10 +108,15 @@ _COLUMNS = {
         "boxes/vehicle/ap_40m",
         *(f"boxes/vehicle/ap_by_range_m/{band}" for band in _BANDS),
     ],
-    "vulnerable AP": [f"boxes/vulnerable/ap_by_range_m/{band}" for band in _BANDS],
-    "light": ["light/accuracy"],
+    "vulnerable AP": [
+        "boxes/vulnerable/ap_40m",
+        *(f"boxes/vulnerable/ap_by_range_m/{band}" for band in _BANDS),
+    ],
     "ADE, constant, shuffled": [f"plan/{n}ade_m" for n in ("", "constant_velocity_", "shuffled_")],
     "turns, uncommanded": ["plan/turns_ade_m", "plan/turns_uncommanded_ade_m"],
+    "occupancy, commonest": ["occupancy/mean_iou", "occupancy/commonest_by_level_mean_iou"],
+    "flow, still": ["flow/moving_error_mps", "flow/all_still_error_mps"],
+    "obstacles, chance": ["obstacles/ap_40m", "obstacles/chance_ap"],
 }
 
 
@@ -162,7 +168,7 @@ def show(work: Path) -> None:
 
     results = {path.stem: json.loads(path.read_text()) for path in sorted(work.glob("*.json"))}
     rows = ([name, *(cell(r, keys) for keys in _COLUMNS.values())] for name, r in results.items())
-    print(f"By range: {', '.join(_BANDS)} m. Before that, road over all and vehicles to 40 m.")
+    print(f"By range: {', '.join(_BANDS)} m. Before that, road over all and boxes to 40 m.")
     print_table(["run", *_COLUMNS], rows)
 
 
@@ -172,7 +178,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
     options = parser.parse_args()
     torch.set_num_threads(1)
-    for name in options.only:
-        if not (options.work / f"{name}.json").exists():
-            train_and_score(options.work, name, RUNS[name])
+    wanted = {*options.only, *(RUNS[name].after for name in options.only)}
+    for name, run in RUNS.items():
+        if name in wanted and not (options.work / f"{name}.json").exists():
+            train_and_score(options.work, name, run)
     show(options.work)

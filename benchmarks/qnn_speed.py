@@ -62,7 +62,8 @@ def _raced(
 ) -> Iterator[dict[str, Any]]:
     progress(f"capturing for {rig}")
     field = {name: each.model for name, each in contenders(rig, lifts, input_size, batch).items()}
-    alone = {f"{lift} lift alone": lift_alone(field[lift]) for lift in lifts if lift != "polar"}
+    mapped = (lift for lift in lifts if lift in _LIFTS["drs"])
+    alone = {f"{lift} lift alone": lift_alone(field[lift]) for lift in mapped}
     results = {}
     for name, model in (field | alone).items():
         progress(f"compiling {name}")

@@ -96,12 +96,11 @@ class _Batch(Tensor):
 def contenders(
     rig_name: str, lifts: list[str], input_size: str | None, batch: bool
 ) -> dict[str, Contender]:
+    """`lifts` may name presets too."""
     rig, field = load_rig(rig_name), {}
     for lift in lifts:
         for crop in (True, False):
-            config = load_config(rig, lift=lift, input_size=input_size).model_copy(
-                update={"crop": crop}
-            )
+            config = load_config(rig, lift, input_size=input_size).model_copy(update={"crop": crop})
             network = Network(config, layout_for(config, rig))
             field[lift if crop else f"{lift}, no crop"] = Contender(capture_network(network))
             if crop and lift == lifts[0]:
@@ -128,7 +127,7 @@ def _trunk_alone(network: Network) -> ModelProto:
 
 def main(
     rig: str = "front",
-    lift: Annotated[list[str] | None, typer.Option(help="Default: polar.")] = None,
+    lift: Annotated[list[str] | None, typer.Option(help="Or a preset. Default: polar.")] = None,
     target: Annotated[
         list[str] | None, typer.Option(help="Default: onnxruntime, openvino.")
     ] = None,
