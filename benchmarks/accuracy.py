@@ -19,7 +19,7 @@ import torch
 import meteor2
 from benchmarks.kept_trunk import kept_trunk
 from benchmarks.rivals import WideSurround, YardstickNano
-from meteor2.cli.common import print_table
+from meteor2.cli.common import print_table, progress
 from meteor2.data.labels.dataset import LabelledFrames
 from meteor2.metrics.open_loop import score, score_at
 from meteor2.model.checkpoint import moved
@@ -132,9 +132,8 @@ def train_and_score(work: Path, name: str, run: Run) -> None:
     )  # fmt: skip
 
     def report(window: Report) -> None:
-        if window.step % 500 == 0:
-            loss, pace = sum(window.terms.values()), window.frames_per_s
-            print(f"{name}: step {window.step}, loss {loss:.3f}, {pace:.0f} frames/s", flush=True)
+        loss, pace = sum(window.terms.values()), window.frames_per_s
+        progress(f"{name}: step {window.step}, loss {loss:.3f}, {pace:.0f} frames/s")
 
     def trunk_of(each: Network) -> AbstractContextManager[None]:
         return nullcontext() if run.after else kept_trunk(each, work / "features")
