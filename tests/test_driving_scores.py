@@ -32,10 +32,10 @@ def test_the_worked_cases_of_pdms():
 
 
 def test_epdms_weighs_as_navsim_does_and_forgives_what_the_expert_fails():
-    assert epdms(SubScores(progress=0.8, lane_keeping=0, extended_comfort=1)) == 13 / 16
+    assert epdms(SubScores(progress=0.8, lane_keeping=0)) == 11 / 14
     assert epdms(SubScores(comfort=0, driving_direction=0.5)) == 6 / 14
-    red = SubScores(traffic_lights=0, extended_comfort=0)
-    assert (epdms(red), epdms(red, SubScores(traffic_lights=0))) == (0, 14 / 16)
+    red = SubScores(traffic_lights=0, comfort=0)
+    assert (epdms(red), epdms(red, SubScores(traffic_lights=0))) == (0, 12 / 14)
 
 
 def test_the_second_stage_weighs_by_closeness_to_the_first_stages_end():
@@ -72,13 +72,10 @@ def test_comfort_limits_hold_on_closed_forms_whichever_way_the_car_points(motion
     assert driving.comfort_score(poses, 0.1) == (not broken)
 
 
-def test_a_lurch_is_uncomfortable_and_so_is_a_change_of_mind():
+def test_a_lurch_is_uncomfortable():
     lurch = arc(10, 2.3, 0, TIMES)
     lurch[:, 0] -= 6.2 * np.maximum(TIMES - 2, 0) ** 2 / 2
     assert driving.discomforts(lurch, 0.1) == ["forward_jerk_mps3"]
-    plans = (arc(10, acceleration, 0, TIMES) for acceleration in (0.6, 0.8))
-    steady = arc(10, 0, 0, TIMES)
-    assert [driving.extended_comfort_score(steady, plan, 0.1) for plan in plans] == [1, 0]
 
 
 def test_intervals_over_routes():

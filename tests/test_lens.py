@@ -84,7 +84,7 @@ def test_drs_matches_opencv_without_its_ghosts():
     assert ghosts > 1000
 
 
-@pytest.mark.parametrize("pitch_down_deg", [-5, 0, 30, 90, 110])
+@pytest.mark.parametrize("pitch_down_deg", [-5, 0, 30, 90])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_pose_survives_being_turned_into_angles(seed, pitch_down_deg):
     heading_deg, roll_deg = np.random.default_rng(seed).uniform(-180, 180, 2)

@@ -29,12 +29,6 @@ COMFORT_LIMITS = {
     "yaw_rate_radps": (-0.95, 0.95),
     "yaw_acceleration_radps2": (-1.93, 1.93),
 }
-_CONSISTENCY_LIMITS = {
-    "acceleration_mps2": 0.7,
-    "jerk_mps3": 0.5,
-    "yaw_rate_radps": 0.1,
-    "yaw_acceleration_radps2": 0.1,
-}
 _ACCELERATION_WINDOW_S, _JERK_WINDOW_S, _YAW_WINDOW_S = 0.8, 1.4, 0.4
 _LEAST_PROGRESS_M = 5.0
 _LANE_OFFSET_M, _LANE_WINDOW_S = 0.5, 2.0
@@ -63,12 +57,10 @@ class SubScores:
     driving_direction: float = 1.0
     traffic_lights: float = 1.0
     lane_keeping: float = 1.0
-    extended_comfort: float | None = None
-    """None where there was no earlier plan to compare with. Its weight is then left out."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not 0 <= value <= 1:
+            if not 0 <= value <= 1:
                 raise ValueError(f"the sub-score {name} is {value}, not 0 to 1")
 
 
@@ -79,17 +71,18 @@ def pdms(marks: SubScores) -> float:
 
 
 def epdms(marks: SubScores, expert: SubScores | None = None) -> float:
-    """NAVSIM v2's score of one plan, 0 to 1. Whatever the expert fails too is forgiven."""
+    """NAVSIM v2's score of one plan, 0 to 1. Whatever the expert fails too is forgiven.
+
+    Extended comfort compares a plan with the one before, and one plan has none: it is left out.
+    """
     if expert:
         failed = [name for name, value in vars(expert).items() if value == 0]
-        marks = replace(marks, **{n: 1.0 for n in failed if getattr(marks, n) is not None})
+        marks = replace(marks, **dict.fromkeys(failed, 1.0))
     total = 5 * (marks.progress + marks.time_to_collision) + 2 * (
         marks.lane_keeping + marks.comfort
     )
-    extra = marks.extended_comfort
-    weighted = total / 14 if extra is None else (total + 2 * extra) / 16
     lawful = marks.drivable_area * marks.driving_direction * marks.traffic_lights
-    return marks.no_collision * lawful * weighted
+    return marks.no_collision * lawful * total / 14
 
 
 def two_stage_score(
@@ -138,7 +131,6 @@ def dynamics(poses: ArrayLike, step_s: float) -> dict[str, np.ndarray]:
     return {
         "forward_mps2": own.real,
         "lateral_mps2": own.imag,
-        "acceleration_mps2": np.abs(own),
         "forward_jerk_mps3": derivative(own.real, 1, _JERK_WINDOW_S),
         "jerk_mps3": derivative(np.abs(own), 1, _JERK_WINDOW_S),
         "yaw_rate_radps": derivative(np.unwrap(yaw_rad), 1, _YAW_WINDOW_S),
@@ -159,17 +151,6 @@ def discomforts(poses: ArrayLike, step_s: float) -> list[str]:
 def comfort_score(poses: ArrayLike, step_s: float) -> float:
     """With the car's recent past put before the poses, this is NAVSIM v2's history comfort."""
     return float(not discomforts(poses, step_s))
-
-
-def extended_comfort_score(earlier: ArrayLike, later: ArrayLike, step_s: float) -> float:
-    """Whether two successive plans, as poses at the same moments, would feel alike."""
-    one, other = dynamics(earlier, step_s), dynamics(later, step_s)
-    return float(
-        all(
-            np.sqrt(np.mean((one[name] - other[name]) ** 2)) <= limit
-            for name, limit in _CONSISTENCY_LIMITS.items()
-        )
-    )
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:

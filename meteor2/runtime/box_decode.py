@@ -30,6 +30,7 @@ Spots = dict[str, np.ndarray]
 
 class GroundBoxes:
     def __init__(self, layout: Layout) -> None:
+        layout = layout.for_boxes
         self._sheets = layout.sheets
         cells = [sheet.cells for sheet in self._sheets]
         self._cells = [

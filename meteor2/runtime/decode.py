@@ -37,7 +37,7 @@ class Decoder:
         behind_m = RISK_REACH_M if layout.area.behind_m else 0.0
         self._risk_grid = Grid(_RISK_CELL_M, RISK_REACH_M, behind_m, RISK_REACH_M)
         self._risk_map = layout.cell_map(self._risk_grid)
-        self._lane_map, self._boxes = LaneMap(layout), GroundBoxes(layout.for_boxes)
+        self._lane_map, self._boxes = LaneMap(layout), GroundBoxes(layout)
         self._around = Surroundings(layout)
 
     def __call__(
