@@ -31,6 +31,7 @@ _WARM_UP = 100
 _PRESET = """
 extends = "{lift}"
 input_size = [64, 96]
+detail = false
 neck_channels = 16
 lift_channels = 8
 fine_channels = 16
@@ -55,7 +56,7 @@ class _Trunk(nn.Module):
 
 class _Neck(nn.Module):
     def forward(self, stages: list[Tensor]) -> Tensor:
-        return stages[0]
+        return stages[1]
 
 
 class _MallocInfo(ctypes.Structure):

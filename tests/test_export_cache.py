@@ -50,7 +50,8 @@ def test_another_process_makes_the_same_bytes_and_leaves_its_work_for_another_ta
     subprocess.run(
         [sys.executable, "-c", "from meteor2.cli import main; main()", *command.split()],
         cwd=elsewhere, check=True, capture_output=True,
-        env=os.environ | {"PYTHONHASHSEED": "4321", "USER": "user-zoe", "LOGNAME": "user-zoe"},
+        env=os.environ | {"PYTHONHASHSEED": "4321", "USER": "user-zoe", "LOGNAME": "user-zoe"}
+        | {"OMP_NUM_THREADS": str(torch.get_num_threads())},
     )  # fmt: skip
     other = elsewhere / "out" / "onnxruntime"
     assert sealed(other) == sealed(fresh[0])

@@ -166,7 +166,7 @@ def test_shuffling_leaves_a_planner_that_never_looks_as_it_was(simulated):
 
 
 def test_an_exports_forecasts_are_compared_cell_by_cell_and_mode_by_mode():
-    (sheet,), rng = LAYOUT.sheets, np.random.default_rng(0)
+    (sheet,), rng = LAYOUT.for_boxes.sheets, np.random.default_rng(0)
     row, column = sheet.locate(np.array([10.0, 0.0])).round().astype(int)
     channels = {"heat": 2, "box": 7, "forecast": 36, "forecast_logits": 3}
     exact = {f"{k}.front": np.zeros((*sheet.shape, n), np.float32) for k, n in channels.items()}

@@ -217,7 +217,9 @@ def test_a_student_starts_from_its_teacher_and_is_pulled_to_it(simulated, tmp_pa
     )
     student, loss = meteor2.load_checkpoint(summary["checkpoint"]), summary["loss"]
     assert student.provenance.trained_on == ("a fleet", "the simulator")
-    torch.testing.assert_close(student.neck.mix.conv.weight, teacher.neck.mix.conv.weight)
+    # Nano's neck is wider than its teacher's.
+    for name in ("trunk.stem.conv.weight", *["neck.mix.conv.weight"] * (lift == "lowrank")):
+        torch.testing.assert_close(student.get_parameter(name), teacher.get_parameter(name))
     assert {"teacher_lanes", "teacher_heat", "teacher_plan", "teacher_depth"} <= loss.keys()
     assert ("teacher_bev.near" in loss) == (lift == "lowrank") and loss["teacher_lanes"] > 0
 
@@ -343,7 +345,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_spares_the_last_save(
 
 def test_a_head_that_no_label_reaches_stops_an_epoch_and_is_left_out_of_less(simulated, tmp_path):
     preset = tmp_path / "bonnet.toml"
-    grid = "cell_m = 0.2, ahead_m = 4.0, behind_m = 0.0, side_m = 0.4"
+    grid = "cell_m = 0.2, ahead_m = 4.0, behind_m = 0.0, side_m = 1.0"
     preset.write_text(f'lift = "ipm"\narea = {{ {grid} }}\nrings = [{{ name = "near", {grid} }}]\n')
     options = {"preset": preset, "input_size": (72, 128), "freeze_trunk": True}
     options |= {"tasks": ["boxes", "forecast", "plan"]}

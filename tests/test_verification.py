@@ -23,8 +23,8 @@ def scaled(model, suffix, factor):
 
 
 def spoil_a_scale(model):
-    scaled(model, "outputs.box/Conv/weight:1", 2)
-    scaled(model, "outputs.box/Conv/bias:1", 2)
+    scaled(model, ".box/Conv/weight:1", 2)
+    scaled(model, ".box/Conv/bias:1", 2)
 
 
 def freeze_the_plan(model):
@@ -32,7 +32,7 @@ def freeze_the_plan(model):
 
 
 def swap_two_outputs_of_one_shape(model):
-    other = {"risk.front": "stationary.front", "stationary.front": "risk.front"}
+    other = {"light": "plan_logits", "plan_logits": "light"}
     for node in model.graph.node:
         node.output[0] = other.get(node.output[0], node.output[0])
 
@@ -49,7 +49,7 @@ def leave_a_conv_in_float(model):
 
 
 def poison_a_bias(model):
-    (node,) = (each for each in model.graph.node if each.name.endswith("outputs.heat/Conv"))
+    (node,) = (each for each in model.graph.node if each.name.endswith(".heat/Conv"))
     scaled(model, node.input[2], np.inf)
 
 
@@ -58,8 +58,8 @@ def poison_a_bias(model):
     [
         (spoil_a_scale, "int8", ["box.front keeps"]),
         (freeze_the_plan, "int8", ["plan is frozen"]),
-        (swap_two_outputs_of_one_shape, "int8", ["stationary.front", "risk.front"]),
-        (swap_two_outputs_of_one_shape, "fp32", ["stationary.front", "risk.front"]),
+        (swap_two_outputs_of_one_shape, "int8", ["light", "plan_logits"]),
+        (swap_two_outputs_of_one_shape, "fp32", ["light", "plan_logits"]),
         (leave_a_conv_in_float, "int8", ["ran in fp32, not int8"]),
         (poison_a_bias, "fp32", ["heat.front is not finite in the artifact"]),
     ],

@@ -13,7 +13,7 @@ from meteor2.runtime.host_lift import IpmStage
 from meteor2.runtime.tensorrt_cache import PLUGIN_NAME, PLUGIN_VERSION
 from meteor2.spec.errors import InputError
 from meteor2.spec.heads import BEV, CONTEXT, tensor_name
-from meteor2.targets.graph import Editor, Graph
+from meteor2.targets.graph import Editor, Graph, value_info
 
 FOLDER = "ipm_plugin"
 DOMAIN = "trt.plugins"
@@ -80,6 +80,8 @@ def with_plugin(model: ModelProto, layout: Layout) -> ModelProto:
     editor.nodes += [plugin, *after]
     fused = editor.finish()
     fused.opset_import.append(helper.make_opsetid(DOMAIN, 1))
+    # ONNX cannot infer a plugin's shapes, and the rules need those of all that follows it.
+    fused.graph.value_info.extend(value_info(n, "float32", graph.static_shape(n)) for n in outputs)
     return fused
 
 
