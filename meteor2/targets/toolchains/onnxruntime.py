@@ -7,6 +7,7 @@ from onnx import ModelProto
 from meteor2.runtime.backends.onnxruntime import open_session
 from meteor2.spec.errors import ToolchainError, require
 from meteor2.targets.ends import as_nhwc, channels_last, describe
+from meteor2.targets.int8_upsampling import upsample_in_int8
 from meteor2.targets.toolchains import Compiled, Job, Placement
 from meteor2.targets.toolchains.onnx import Onnx, save
 from meteor2.targets.wide_stem import widen_stems
@@ -19,7 +20,7 @@ class OnnxRuntime(Onnx):
         if job.precision != "int8":
             return super().compile(model, job)
         artifact = as_nhwc(describe(model, ""))
-        model = widen_stems(channels_last(model, artifact))
+        model = upsample_in_int8(widen_stems(channels_last(model, artifact)))
         return Compiled(replace(artifact, file=save(model, job)))
 
     def place(self, model: ModelProto, job: Job) -> Placement | None:
