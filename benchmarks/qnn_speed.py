@@ -25,7 +25,7 @@ from meteor2.targets.graph import Editor, Graph, stage_of, value_info
 from meteor2.targets.profile import Profile, load_profile
 from meteor2.targets.toolchains import toolchain_named
 
-_LIFTS = {"front": ["polar"], "drs": ["ipm", "lowrank"]}
+_LIFTS = {"front": ["polar", "lean"], "drs": ["ipm", "lowrank"]}
 
 
 def lift_alone(model: ModelProto) -> ModelProto:
@@ -79,7 +79,8 @@ def _raced(
 def main(
     rig: Annotated[list[str] | None, typer.Option(help="Default: front, drs.")] = None,
     lift: Annotated[
-        list[str] | None, typer.Option(help="Default: polar for front, else ipm and lowrank.")
+        list[str] | None,
+        typer.Option(help="Default: polar and lean for front, else ipm and lowrank."),
     ] = None,
     target: str = "sa8650",
     input_size: str | None = None,

@@ -197,6 +197,21 @@ class Editor:
         return model
 
 
+def with_chains_replaced(
+    graph: Graph,
+    chains: Iterable[list[NodeProto] | None],
+    replace: Callable[[Editor, list[NodeProto]], None],
+) -> ModelProto:
+    """`replace` adds nodes that compute a chain's last output. What is then unread is dropped."""
+    editor, by_last = Editor(graph), {chain[-1].name: chain for chain in chains if chain}
+    for node in graph.nodes:
+        if node.name in by_last:
+            replace(editor, by_last[node.name])
+        else:
+            editor.nodes.append(node)
+    return editor.finish()
+
+
 def value_info(name: str, dtype: str, shape: Sequence[int | None] | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape

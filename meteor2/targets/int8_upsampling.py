@@ -7,7 +7,7 @@ pixels at once. In NHWC, putting those in their places moves whole pairs of pixe
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from meteor2.targets.graph import Editor, Graph, attributes
+from meteor2.targets.graph import Editor, Graph, attributes, with_chains_replaced
 
 _DOUBLING = {"strides": [2, 2], "pads": [0] * 4, "dilations": [1, 1], "group": 1}
 
@@ -15,14 +15,7 @@ _DOUBLING = {"strides": [2, 2], "pads": [0] * 4, "dilations": [1, 1], "group": 1
 def upsample_in_int8(model: ModelProto) -> ModelProto:
     """For a QDQ graph. Any other ConvTranspose is left as it is."""
     graph = Graph(model)
-    editor = Editor(graph)
-    by_last = {chain[-1].name: chain for node in graph.nodes if (chain := _chain(graph, node))}
-    for node in graph.nodes:
-        if node.name in by_last:
-            _respell(editor, by_last[node.name])
-        else:
-            editor.nodes.append(node)
-    return editor.finish()
+    return with_chains_replaced(graph, (_chain(graph, node) for node in graph.nodes), _respell)
 
 
 def _chain(graph: Graph, conv: NodeProto) -> list[NodeProto] | None:

@@ -8,7 +8,7 @@ output pixels at once. Both reshapes are free. That is 1.7 times the arithmetic 
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from meteor2.targets.graph import Editor, Graph, attributes
+from meteor2.targets.graph import Editor, Graph, attributes, with_chains_replaced
 
 _STEM = {
     "kernel_shape": [7, 7],
@@ -22,15 +22,7 @@ _STEM = {
 def widen_stems(model: ModelProto) -> ModelProto:
     """For a QDQ graph with NHWC ends. A stem of another shape or width is left as it is."""
     graph = Graph(model)
-    editor = Editor(graph)
-    chains = [chain for name in graph.inputs if (chain := _stem_chain(graph, name))]
-    by_last = {chain[-1].name: chain for chain in chains}
-    for node in graph.nodes:
-        if node.name in by_last:
-            _widen(editor, by_last[node.name])
-        else:
-            editor.nodes.append(node)
-    return editor.finish()
+    return with_chains_replaced(graph, (_stem_chain(graph, name) for name in graph.inputs), _widen)
 
 
 def _stem_chain(graph: Graph, image: str) -> list[NodeProto] | None:
