@@ -1,8 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dev,openvino,tflite,tvm,vela
-# glibc would hand large arrays back to the kernel, and fault them in again.
-KEEP_HEAP := MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=536870912
 
 .PHONY: demo test check-install
 
@@ -17,7 +15,7 @@ test: .venv/.all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(KEEP_HEAP) $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Before a release. It needs Python 3.11 and 3.12, and about 20 GB.
 check-install: .venv/.all
